@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,12 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+
+_STATEFUL_OPS = frozenset(
+    {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
+    | {"HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
+    | {"RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL"}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +45,24 @@ class Tensor:
     dtype: np.dtype[Any]
     quantization: Quantization | None = None
     data: Array | None = None
+    index: int = -1  # in the file's subgraph; -1 for a tensor that a rewrite made
+    shape_signature: Shape | None = None  # -1 where the file lets a dimension change
+    is_variable: bool = False
+    bits: int = 0  # of an element in the file, where that is less than a byte
+    dynamic: bool = False  # the shape depends on values, so `shape` is only what the file declares
+    sparse: tuple[Any, Array] | None = None  # the file's sparsity table and values, to write back
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def constant(name: str, data: Array, quantization: Quantization | None = None) -> Tensor:
+    return Tensor(name, data.shape, data.dtype, quantization, data)
 
 
 @dataclass(eq=False)
@@ -49,8 +70,9 @@ class Op:
     """One operator.
 
     `type` is the schema's name ("CONV_2D") or a custom op's own. `options` holds every field of the
-    schema's options table in snake case, with enums by name and vectors as tuples. An omitted optional
-    input is None. `sources` are the indices of the file's ops that this one stands for.
+    schema's options table in snake case, with enums by name, vectors as tuples and a `Graph` in place of
+    a subgraph's index. An omitted optional input is None. `sources` are the indices of the file's ops
+    that this one stands for.
     """
 
     type: str
@@ -60,9 +82,30 @@ class Op:
     is_custom: bool = False
     version: int = 1
     sources: tuple[int, ...] = ()
+    custom_options: bytes = b""  # as stored; `options` is decoded from them
+    intermediates: list[Tensor] = field(default_factory=list)  # they only carry an LSTM's inner scales
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs that are present."""
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def callees(self) -> list[Graph]:
+        values = (value if isinstance(value, tuple) else (value,) for value in self.options.values())
+        return [item for value in values for item in value if isinstance(item, Graph)]
+
+    @property
+    def stateful(self) -> bool:
+        """Whether the op reads or changes something that outlives a run."""
+        return (
+            self.type in _STATEFUL_OPS
+            or any(tensor.is_variable for tensor in self.operands)
+            or any(callee.stateful for callee in self.callees)
+        )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Graph:
     """Ops in execution order. A graph is never changed once a backend has seen it."""
 
@@ -70,12 +113,84 @@ class Graph:
     outputs: list[Tensor]
     ops: list[Op]
 
+    @classmethod
+    def of(cls, ops: Sequence[Op], keep: Container[Tensor] | None = None) -> Graph:
+        """Make a graph that takes what `ops` need and returns those of their results in `keep`, or all."""
+        made = dict.fromkeys(tensor for op in ops for tensor in op.outputs)
+        used = dict.fromkeys(tensor for op in ops for tensor in op.operands)
+        inputs = [t for t in used if t not in made and t.data is None and not t.is_variable]
+        return cls(inputs, [t for t in made if keep is None or t in keep], list(ops))
+
+    def tensors(self) -> list[Tensor]:
+        inner = (tensor for op in self.ops for tensor in (*op.operands, *op.outputs, *op.intermediates))
+        return list(dict.fromkeys((*self.inputs, *inner, *self.outputs)))
+
+    def with_callees(self) -> list[Graph]:
+        """This graph, then each one that it calls, directly or not."""
+        found = [self]
+        seen = {self}
+        for graph in found:
+            fresh = dict.fromkeys(callee for op in graph.ops for callee in op.callees if callee not in seen)
+            found += fresh
+            seen.update(fresh)
+        return found
+
+    def all_ops(self) -> Iterator[Op]:
+        return (op for graph in self.with_callees() for op in graph.ops)
+
+    @cached_property
+    def stateful(self) -> bool:
+        return any(op.stateful for op in self.ops)
+
     def to_tflite(self) -> bytes:
         from litemux.graph.writer import write
 
-        return write(self)
+        return write([self])
 
     @cached_property
     def digest(self) -> str:
-        """Names the graph's content, for cache keys."""
-        return xxhash.xxh3_128_hexdigest(self.to_tflite())
+        """Names what the graph computes, for cache keys. Tensor names and `sources` play no part."""
+        hasher = xxhash.xxh3_128()
+        number = {tensor: index for index, tensor in enumerate(self.tensors())}
+        for t in number:
+            q = t.quantization
+            layout = q and (q.scale.shape, q.axis, q.block_size)
+            facts = (t.shape, t.dtype.str, t.bits, t.is_variable, t.data is None, layout)
+            hasher.update(repr(facts).encode())
+            for array in (t.data, *((q.scale, q.zero_point) if q else ())):
+                if array is not None:
+                    is_text = array.dtype.kind in "OS"
+                    hasher.update(repr(array.tolist()).encode() if is_text else np.ascontiguousarray(array))
+        for op in self.ops:
+            ends = [t and number[t] for t in (*op.inputs, *op.outputs)]
+            hasher.update(repr((op.type, op.version, ends, op.options)).encode() + op.custom_options)
+        hasher.update(repr([[number[t] for t in ends] for ends in (self.inputs, self.outputs)]).encode())
+        return hasher.hexdigest()
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.ops)} ops, {self.digest}>"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point. Its names may come in another order than the graph's inputs and outputs."""
+
+    graph: Graph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class ModelFile:
+    """A whole file. `data` is what LiteRT can load: the file's own bytes, unless they needed repair."""
+
+    graphs: list[Graph]
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    tensors: list[list[Tensor]] = field(default_factory=list, repr=False)  # by subgraph and `Tensor.index`
+    data: bytes = field(default=b"", repr=False)
+
+    def to_tflite(self) -> bytes:
+        from litemux.graph.writer import write
+
+        return write(self.graphs, self.signatures, self.metadata)

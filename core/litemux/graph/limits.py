@@ -1,0 +1,31 @@
+"""Limits on a model, set well above real ones, so that a damaged file cannot exhaust the machine."""
+
+from dataclasses import dataclass
+
+from litemux.errors import ModelError
+
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Limit:
+    what: str
+    most: int
+
+    def check(self, amount: int) -> None:
+        if amount > self.most:
+            raise ModelError(f"{self.what} is {amount:,}, past the limit of {self.most:,}")
+
+
+FILE_BYTES = Limit("the file's size in bytes", 16 * GIB)
+BUNDLED_BYTES = Limit("the unpacked size of a bundled model in bytes", 2 * GIB)
+SUBGRAPHS = Limit("the number of subgraphs", 20_000)
+CALL_DEPTH = Limit("the depth of calls between subgraphs", 64)
+OPS = Limit("the number of ops", 200_000)
+TENSORS = Limit("the number of tensors", 1_000_000)
+OPERANDS = Limit("the number of inputs and outputs of all ops", 4_000_000)
+RANK = Limit("the rank of a tensor", 16)
+TENSOR_ELEMENTS = Limit("the number of elements in a tensor", 2**31 - 1)
+TENSOR_BYTES = Limit("the declared size of all tensors in bytes", 256 * GIB)
+SPARSE_BYTES = Limit("the dense size of all sparse tensors in bytes", GIB // 2)
+METADATA_BYTES = Limit("the unpacked size of the metadata in bytes", GIB // 4)
