@@ -20,7 +20,7 @@ _OTHER_KINDS = {
         "is a saved web page, not a model. Download the raw file, not the page that shows it."
     ),
     rb"\x89HDF": f"is a Keras HDF5 model. {_CONVERT}, with tf.lite.TFLiteConverter.",
-    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": f"is an ONNX model. {_CONVERT}, for instance with onnx2tf.",
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": f"is an ONNX model. {_CONVERT}, as onnx2tf does.",
     rb"\x1f\x8b|\xfd7zXZ|(?s:.{257})ustar": f"is a compressed file or tar archive. {_UNPACK}",
     rb"GGUF": "is a GGUF model, which is made for llama.cpp.",
     rb"LITERTLM": "is a LiteRT-LM container, which is made for the LiteRT-LM runtime.",

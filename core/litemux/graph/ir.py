@@ -15,6 +15,20 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+ACTIVATION_RANGES = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU6": (0.0, 6.0),
+}
+
+_UNARY = """ABS CAST CEIL COS DEQUANTIZE ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT LOGISTIC NEG
+    QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE TANH"""
+_BINARY = """ADD ATAN2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR
+    MAXIMUM MINIMUM MUL NOT_EQUAL POW PRELU SQUARED_DIFFERENCE SUB"""
+# Ops that broadcast their inputs and work on each element alone, with their number of inputs.
+ELEMENTWISE_OPS = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(_BINARY.split(), 2) | {"SELECT_V2": 3}
+
 _STATEFUL_OPS = frozenset(
     {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
     | {"HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
@@ -86,6 +100,12 @@ class Op:
     intermediates: list[Tensor] = field(default_factory=list)  # they only carry an LSTM's inner scales
 
     @property
+    def label(self) -> str:
+        """Names the op in messages."""
+        name = repr(self.type) if self.is_custom else self.type
+        return f"op {self.sources[0]} ({name})" if self.sources else name
+
+    @property
     def operands(self) -> list[Tensor]:
         """The inputs that are present."""
         return [tensor for tensor in self.inputs if tensor is not None]
@@ -103,6 +123,12 @@ class Op:
             or any(tensor.is_variable for tensor in self.operands)
             or any(callee.stateful for callee in self.callees)
         )
+
+
+def reshape(source: Tensor, result: Tensor, sources: tuple[int, ...] = ()) -> Op:
+    """Make the op that copies `source` into the shape of `result`."""
+    shape = constant("shape", np.array(result.shape, np.int32))
+    return Op("RESHAPE", [source, shape], [result], {"new_shape": result.shape}, sources=sources)
 
 
 @dataclass(eq=False, repr=False)
@@ -124,6 +150,16 @@ class Graph:
     def tensors(self) -> list[Tensor]:
         inner = (tensor for op in self.ops for tensor in (*op.operands, *op.outputs, *op.intermediates))
         return list(dict.fromkeys((*self.inputs, *inner, *self.outputs)))
+
+    def pruned(self) -> Graph:
+        """This graph without the ops that affect neither an output nor state."""
+        needed = set(self.outputs)
+        kept = []
+        for op in reversed(self.ops):
+            if op.stateful or not needed.isdisjoint(op.outputs):
+                kept.append(op)
+                needed.update(op.operands)
+        return Graph(self.inputs, self.outputs, kept[::-1])
 
     def with_callees(self) -> list[Graph]:
         """This graph, then each one that it calls, directly or not."""
@@ -160,7 +196,9 @@ class Graph:
             for array in (t.data, *((q.scale, q.zero_point) if q else ())):
                 if array is not None:
                     is_text = array.dtype.kind in "OS"
-                    hasher.update(repr(array.tolist()).encode() if is_text else np.ascontiguousarray(array))
+                    hasher.update(
+                        repr(array.tolist()).encode() if is_text else array.ravel().view(np.uint8).data
+                    )
         for op in self.ops:
             ends = [t and number[t] for t in (*op.inputs, *op.outputs)]
             hasher.update(repr((op.type, op.version, ends, op.options)).encode() + op.custom_options)

@@ -1,5 +1,7 @@
 """Limits on a model, set well above real ones, so that a damaged file cannot exhaust the machine."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litemux.errors import ModelError
@@ -29,3 +31,10 @@ TENSOR_ELEMENTS = Limit("the number of elements in a tensor", 2**31 - 1)
 TENSOR_BYTES = Limit("the declared size of all tensors in bytes", 256 * GIB)
 SPARSE_BYTES = Limit("the dense size of all sparse tensors in bytes", GIB // 2)
 METADATA_BYTES = Limit("the unpacked size of the metadata in bytes", GIB // 4)
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    RANK.check(len(shape))
+    if min(shape, default=0) < 0:
+        raise ModelError(f"a tensor has the negative shape {list(shape)}")
+    TENSOR_ELEMENTS.check(math.prod(max(size, 1) for size in shape))

@@ -1,7 +1,7 @@
 """Refuse graphs that would crash a runtime or send a kernel outside its buffers."""
 
 from litemux.errors import ModelError
-from litemux.graph.ir import Graph
+from litemux.graph.ir import Graph, Op
 
 
 def validate(graph: Graph) -> None:
@@ -14,3 +14,7 @@ def validate(graph: Graph) -> None:
                     f"op {index} ({op.type!r}) reads {tensor.name!r} before anything computes it"
                 )
         ready.update(op.outputs)
+
+
+def check_op(op: Op) -> None:
+    pass

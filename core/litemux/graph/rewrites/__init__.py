@@ -1,0 +1,27 @@
+"""Rewrites that make a static graph cheaper. Quantized results stay identical."""
+
+from litemux.graph.ir import Graph
+from litemux.graph.rewrites import folding, simplify, transposes
+from litemux.graph.rewrites.engine import Rule, rewrite
+
+RULES: list[Rule] = [
+    simplify.drop_no_op,
+    simplify.merge_reshapes,
+    transposes.merge_transposes,
+    folding.fold_padding,
+    folding.fold_scale_or_shift,
+    folding.fold_activation,
+]
+
+
+def optimize(graph: Graph) -> Graph:
+    """Take a graph from `resolve`, and return one with the same inputs and outputs."""
+    plain = rewrite(graph, RULES)
+    if not _transposed_bytes(plain):
+        return plain
+    # Sinking a transpose pays only if it meets its inverse further on.
+    return min(plain, rewrite(plain, [*RULES, transposes.sink_transpose]), key=_transposed_bytes)
+
+
+def _transposed_bytes(graph: Graph) -> int:
+    return sum(op.outputs[0].nbytes for op in graph.ops if op.type == "TRANSPOSE")
