@@ -101,7 +101,7 @@ def max_unpooling(inputs: list[Array], options: Options) -> Array:
     values, indices = inputs
     (shape,) = unpooling_shapes([values.shape, indices.shape], options)
     (kh, kw), (sh, sw) = _window(options), _strides(options)
-    n, i, j, c = np.indices(values.shape, sparse=True)
+    n, i, j, c = np.ix_(*map(np.arange, values.shape))
     a, b = np.divmod(np.nan_to_num(indices).clip(-1, 2**30).astype(np.int64), kw)
     rows = i * sh + a - max(0, (values.shape[1] - 1) * (sh - kh)) // 2
     columns = j * sw + b - max(0, (values.shape[2] - 1) * (sw - kw)) // 2

@@ -23,7 +23,7 @@ class CustomOp:
     versions: Collection[int] | None = None
     dtype: str | None = None
 
-    def output_shapes(self, op: Op, input_shapes: list[Shape | None]) -> list[Shape] | None:
+    def output_shapes(self, op: Op) -> list[Shape] | None:
         """Check that `op` can be served, and return its outputs' shapes if they can be told."""
         if self.versions is not None and op.version not in self.versions:
             raise ModelError(f"{op.label} has version {op.version}; supported: {sorted(self.versions)}")
@@ -31,6 +31,7 @@ class CustomOp:
             raise ModelError(f"{op.label} only works on {self.dtype} tensors")
         if self.shapes is None:
             return None
+        input_shapes = [tensor.shape if tensor else None for tensor in op.inputs]
         try:
             shapes = [tuple(map(int, shape)) for shape in self.shapes(input_shapes, op.options)]
         except Exception as error:
@@ -49,7 +50,7 @@ class NumpyRunner:
         self._constants = {tensor: tensor.data for tensor in graph.tensors() if tensor.data is not None}
         for op, definition in self._steps:
             if not any(tensor.dynamic for tensor in op.operands):
-                definition.output_shapes(op, [tensor and tensor.shape for tensor in op.inputs])
+                definition.output_shapes(op)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values = self._constants | dict(zip(self._graph.inputs, inputs, strict=True))

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from litemux.custom_ops import CustomOp
-from litemux.errors import DeviceError, ModelError
+from litemux.errors import ModelError
 from litemux.graph import limits
 from litemux.graph.ir import Graph, Op, Shape, Tensor
-from litemux.graph.reference import prepare
 from litemux.graph.validation import check_op
 
+_LITERT_ERRORS = (RuntimeError, ValueError, MemoryError)
 _UNKNOWN = (0,)  # see `_probe`
 # The operand that states the output's shape outright, if it is a constant without -1.
 _STATED_SHAPE = {"RESHAPE": 1, "BROADCAST_TO": 1, "SLICE": 2}
@@ -38,7 +39,7 @@ def _can_probe(op: Op) -> bool:
 def _probe_quietly(ops: Sequence[Op]) -> bool:
     try:
         return _probe(ops)
-    except DeviceError:
+    except _LITERT_ERRORS:
         return False
 
 
@@ -46,7 +47,7 @@ def _infer_one(op: Op, custom_ops: Mapping[str, CustomOp], resized: bool) -> Non
     if any(tensor.dynamic for tensor in op.operands):
         _mark_dynamic(op)
     elif op.is_custom and op.type in custom_ops:
-        shapes = custom_ops[op.type].output_shapes(op, [tensor and tensor.shape for tensor in op.inputs])
+        shapes = custom_ops[op.type].output_shapes(op)
         if shapes is None:
             _trust_file(op, resized)
         else:
@@ -55,10 +56,12 @@ def _infer_one(op: Op, custom_ops: Mapping[str, CustomOp], resized: bool) -> Non
         try:
             if not _probe([op]):
                 _mark_dynamic(op)
-        except DeviceError as error:
+        except _LITERT_ERRORS as error:
             if not op.is_custom:  # which may be one that only a backend knows
                 shapes_in = ", ".join(f"{t.dtype}{list(t.shape)}" for t in op.operands)
-                raise ModelError(f"{op.label} cannot take {shapes_in}: {error}") from error
+                raise ModelError(
+                    f"{op.label} cannot take {shapes_in}: {' '.join(str(error).split())}"
+                ) from error
             _trust_file(op, resized)
     else:
         _trust_file(op, resized)
@@ -99,7 +102,10 @@ def _probe(ops: Sequence[Op]) -> bool:
     ]
     start, end = (Tensor("end", shape, np.dtype(np.float32)) for shape in ((1,), _UNKNOWN))
     graph = Graph.of([*copies, Op("NEG", [start], [end])], {end})
-    details = {found["index"]: found for found in prepare(graph, "builtin").get_tensor_details()}
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(model_content=graph.to_tflite(), experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    details = {found["index"]: found for found in interpreter.get_tensor_details()}
     found = {tensor: details[index] for index, tensor in enumerate(graph.tensors()) if index in details}
     if tuple(found[end]["shape"]) == _UNKNOWN:
         return False

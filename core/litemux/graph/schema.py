@@ -69,6 +69,13 @@ _ENUM_NAMES = {key: {code: name for name, code in members.items()} for key, memb
 _SUBGRAPH_KEY = re.compile(r"subgraph(_index|_indices)?$|called_computations")
 
 
+class _Absent(tuple[()]):
+    """Reads as an empty vector. Some kernels tell the two apart, so the writer must."""
+
+
+_ABSENT = _Absent()
+
+
 @cache
 def options_table(op_type: str) -> tuple[str, int, Any] | None:
     """The union, code and object class of the table that holds this op's options."""
@@ -88,7 +95,7 @@ def decode_options(table: Any, subgraph: Callable[[int], Any]) -> dict[str, Any]
         if isinstance(value, np.ndarray):
             value = tuple(value.tolist())
         if value is None:
-            value = ()
+            value = _ABSENT
         elif _SUBGRAPH_KEY.search(key):
             value = tuple(map(subgraph, value)) if isinstance(value, tuple) else subgraph(value)
         elif key in _ENUMS and isinstance(value, int):
@@ -103,8 +110,10 @@ def encode_options(table_class: Any, options: Mapping[str, Any], numbers: Mappin
     table = table_class()
     keys = _keys(table_class)
     for key, value in options.items():
-        if isinstance(value, tuple | list):
-            value = [numbers[item] if isinstance(item, Graph) else item for item in value] or None
+        if value is _ABSENT:
+            value = None
+        elif isinstance(value, tuple | list):
+            value = [numbers[item] if isinstance(item, Graph) else item for item in value]
         elif isinstance(value, Graph):
             value = numbers[value]
         elif key in _ENUMS:

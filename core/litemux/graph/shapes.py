@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from litemux.custom_ops import CustomOp, resolve_custom_ops
-from litemux.errors import DeviceError, InputError, ModelError
+from litemux.errors import InputError, LitemuxError, ModelError
 from litemux.graph import limits
 from litemux.graph.inference import infer
 from litemux.graph.ir import Array, Graph, Op, Tensor, constant, reshape
@@ -115,5 +115,5 @@ def _evaluate(op: Op, budget: int) -> list[Array] | None:
         return None
     try:
         return run_reference(Graph.of([op]), [], {})
-    except DeviceError:
+    except LitemuxError:
         return None  # the backend may yet manage, or else report it

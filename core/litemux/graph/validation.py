@@ -1,19 +1,27 @@
-"""Refuse graphs that would crash a runtime or send a kernel outside its buffers."""
+"""Check that a graph is wired soundly."""
 
 from litemux.errors import ModelError
-from litemux.graph.ir import Graph, Op
+from litemux.graph.ir import Graph, Op, Tensor
 
 
 def validate(graph: Graph) -> None:
-    """Each tensor is computed once, and before its first use."""
+    """Each tensor must be computed once, and before its first use, which also rules out cycles."""
     ready = set(graph.inputs)
-    for index, op in enumerate(graph.ops):
+
+    def exists(tensor: Tensor) -> bool:
+        return tensor in ready or tensor.data is not None or tensor.is_variable
+
+    for op in graph.ops:
         for tensor in op.operands:
-            if tensor not in ready and tensor.data is None and not tensor.is_variable:
-                raise ModelError(
-                    f"op {index} ({op.type!r}) reads {tensor.name!r} before anything computes it"
-                )
-        ready.update(op.outputs)
+            if not exists(tensor):
+                raise ModelError(f"{op.label} reads {tensor.name!r} before anything computes it")
+        for tensor in op.outputs:
+            if exists(tensor):
+                raise ModelError(f"{op.label} writes {tensor.name!r}, which already has a value")
+            ready.add(tensor)
+    for tensor in graph.outputs:
+        if not exists(tensor):
+            raise ModelError(f"nothing computes the output {tensor.name!r}")
 
 
 def check_op(op: Op) -> None:

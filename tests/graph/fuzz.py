@@ -1,0 +1,172 @@
+"""Load and run seeded mutants of our own test models: python tests/graph/fuzz.py FIRST_SEED COUNT.
+
+Each runs in a forked child with bounded time and memory. Anything but a result or a LitemuxError is printed.
+"""
+
+import os
+import random
+import resource
+import signal
+import sys
+import traceback
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as tflite
+from litemux.errors import LitemuxError
+from litemux.graph.reader import read
+from litemux.graph.reference import run_reference
+from litemux.graph.rewrites import optimize
+from litemux.graph.shapes import resolve
+from litemux.testing import CASES, random_graph
+
+NUMBERS = [0, 0, 1, 2, 3, 5, 7, 64, -1, -1, -2, -7, 1 << 16, 2**31 - 1, -(2**31)]
+SECONDS = 10
+MEMORY = 3 << 30
+
+
+def pack(model):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def changed(rng, values, choices=NUMBERS):
+    """The list with one item replaced, removed or added."""
+    values = [] if values is None else np.asarray(values).tolist()
+    at = rng.randint(0, max(0, len(values) - 1))
+    removed, added = rng.choice([(1, 1), (1, 1), (1, 1), (1, 0), (0, 1)])
+    return values[:at] + [rng.choice(choices)] * added + values[at + removed :]
+
+
+def change_shape(rng, model, graph):
+    tensor = rng.choice(graph.tensors)
+    tensor.shape = changed(rng, tensor.shape)
+
+
+def resize_constant(rng, model, graph):
+    """Another shape with a buffer to match, so that only the op can object."""
+    tensor = rng.choice([t for t in graph.tensors if t.buffer] or graph.tensors)
+    item = len(model.buffers[tensor.buffer].data) // np.prod(tensor.shape, dtype=int) if tensor.buffer else 0
+    tensor.shape = changed(rng, tensor.shape, [0, 1, 2, 3, 9])
+    if item:
+        size = item * np.prod(tensor.shape, dtype=int)
+        model.buffers[tensor.buffer].data = np.resize(model.buffers[tensor.buffer].data, size)
+
+
+def change_constant(rng, model, graph):
+    integers = [t for t in graph.tensors if t.buffer and t.type == tflite.TensorType.INT32]
+    if integers:
+        buffer = model.buffers[rng.choice(integers).buffer]
+        buffer.data = buffer.data.copy()
+        buffer.data.view(np.int32)[rng.randrange(buffer.data.size // 4)] = rng.choice(NUMBERS)
+
+
+def change_type(rng, model, graph):
+    rng.choice(graph.tensors).type = rng.randrange(24)
+
+
+def change_quantization(rng, model, graph):
+    tensor = rng.choice(graph.tensors)
+    if (q := tensor.quantization) is None or rng.random() < 0.2:
+        tensor.quantization = None
+    elif rng.random() < 0.5:
+        q.scale = changed(rng, q.scale, [0.0, -1.0, 1e-30, 1e30, 3.0, 1e-4, np.nan, np.inf])
+    else:
+        q.zeroPoint, q.quantizedDimension = (
+            changed(rng, q.zeroPoint),
+            rng.choice([q.quantizedDimension, 1, -1, 9]),
+        )
+
+
+def change_wiring(rng, model, graph):
+    owner, ends = rng.choice([graph, *graph.operators * 3]), rng.choice(["inputs", "inputs", "outputs"])
+    setattr(owner, ends, changed(rng, getattr(owner, ends), range(-2, len(graph.tensors) + 1)))
+
+
+def change_op(rng, model, graph):
+    code = rng.choice(model.operatorCodes)
+    code.builtinCode = rng.randrange(212)
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+
+
+def change_option(rng, model, graph):
+    op = rng.choice(graph.operators)
+    if op.customOptions is not None:
+        op.customOptions = changed(rng, op.customOptions, range(256))
+    elif (table := op.builtinOptions or op.builtinOptions2) and vars(table):
+        key, value = rng.choice(list(vars(table).items()))
+        if isinstance(value, np.ndarray):
+            setattr(table, key, changed(rng, value))
+        elif isinstance(value, int | float):
+            setattr(table, key, not value if isinstance(value, bool) else rng.choice(NUMBERS))
+
+
+CHANGES = [change_shape, resize_constant, change_constant, change_type, change_quantization, change_wiring]
+CHANGES += [change_shape, change_op, change_option]
+
+
+def mutant(seed):
+    """Return what was done, and the bytes."""
+    rng = random.Random(seed)
+    if rng.random() < 0.1:
+        name, (builder, outputs) = "random_graph", random_graph(seed, 4)
+    else:
+        case = rng.choice(CASES)
+        name, builder = case.name, case.build()
+        outputs = builder.ops[-1].outputs
+    data = builder.tflite(*outputs, signature="main")
+    if rng.random() < 0.15:
+        garbled = bytearray(data)
+        for _ in range(rng.randint(1, 4)):
+            garbled[rng.randrange(min(len(data), 1500))] = rng.choice([0, 255, rng.randrange(256)])
+        return f"bytes of {name}", bytes(garbled[: rng.choice([None, None, rng.randrange(len(data))])])
+    model, change = tflite.ModelT.InitFromPackedBuf(data), rng.choice(CHANGES)
+    change(rng, model, model.subgraphs[0])
+    try:
+        return f"{change.__name__} of {name}", pack(model)
+    except TypeError:  # the value does not fit its field
+        return name, data
+
+
+def exercise(data):
+    graph = read(data).graphs[0]
+    static = resolve(graph)
+    if sum(tensor.nbytes for tensor in static.tensors()) > 1 << 24:
+        return  # sound, but slow
+    inputs = [np.ones(tensor.shape, tensor.dtype) for tensor in graph.inputs]
+    for each, kernels in ((graph, "builtin"), (graph, "xnnpack"), (optimize(static), "reference")):
+        try:
+            run_reference(each, inputs, kernels=kernels)
+        except LitemuxError:
+            pass
+
+
+def outcome(data):
+    """None if all went well."""
+    if child := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return code and (signal.Signals(-code).name if code < 0 else "exception")
+    signal.alarm(SECONDS)
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        exercise(data)
+    except LitemuxError:
+        pass
+    except Exception:
+        print(traceback.format_exc(-1), flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    findings = 0
+    for seed in range(first, first + count):
+        what, data = mutant(seed)
+        if found := outcome(data):
+            findings += 1
+            print(f"seed {seed}: {found} after {what}", flush=True)
+    print(f"{findings} findings in {count} mutants")
+    sys.exit(findings > 0)
