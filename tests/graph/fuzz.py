@@ -3,6 +3,7 @@
 Each runs in a forked child with bounded time and memory. Anything but a result or a LitemuxError is printed.
 """
 
+import contextlib
 import os
 import random
 import resource
@@ -17,7 +18,7 @@ from litemux.errors import LitemuxError
 from litemux.graph.reader import read
 from litemux.graph.reference import run_reference
 from litemux.graph.rewrites import optimize
-from litemux.graph.shapes import resolve
+from litemux.graph.shapes import resolve, verify
 from litemux.testing import CASES, random_graph
 
 NUMBERS = [0, 0, 1, 2, 3, 5, 7, 64, -1, -1, -2, -7, 1 << 16, 2**31 - 1, -(2**31)]
@@ -130,16 +131,16 @@ def mutant(seed):
 
 
 def exercise(data):
-    graph = read(data).graphs[0]
+    model = read(data)
+    verify(model)
+    graph = model.graphs[0]
     static = resolve(graph)
     if sum(tensor.nbytes for tensor in static.tensors()) > 1 << 24:
         return  # sound, but slow
     inputs = [np.ones(tensor.shape, tensor.dtype) for tensor in graph.inputs]
     for each, kernels in ((graph, "builtin"), (graph, "xnnpack"), (optimize(static), "reference")):
-        try:
+        with contextlib.suppress(LitemuxError):
             run_reference(each, inputs, kernels=kernels)
-        except LitemuxError:
-            pass
 
 
 def outcome(data):

@@ -10,12 +10,16 @@ from litemux.custom_ops import CustomOp
 from litemux.errors import ModelError
 from litemux.graph import limits
 from litemux.graph.ir import Graph, Op, Shape, Tensor
-from litemux.graph.validation import check_op
+from litemux.graph.op_checks import check_op
 
 _LITERT_ERRORS = (RuntimeError, ValueError, MemoryError)
 _UNKNOWN = (0,)  # see `_probe`
 # The operand that states the output's shape outright, if it is a constant without -1.
 _STATED_SHAPE = {"RESHAPE": 1, "BROADCAST_TO": 1, "SLICE": 2}
+
+
+class Unprepared(ModelError):
+    """LiteRT's own kernels refuse an op, and do so without crashing."""
 
 
 def infer(ops: Sequence[Op], custom_ops: Mapping[str, CustomOp], resized: bool = False) -> None:
@@ -38,12 +42,15 @@ def _can_probe(op: Op) -> bool:
 
 def _probe_quietly(ops: Sequence[Op]) -> bool:
     try:
+        for op in ops:  # by their declared shapes, which may be stale: a failure here is no verdict yet
+            check_op(op)
         return _probe(ops)
     except _LITERT_ERRORS:
         return False
 
 
 def _infer_one(op: Op, custom_ops: Mapping[str, CustomOp], resized: bool) -> None:
+    check_op(op)
     if any(tensor.dynamic for tensor in op.operands):
         _mark_dynamic(op)
     elif op.is_custom and op.type in custom_ops:
@@ -59,7 +66,7 @@ def _infer_one(op: Op, custom_ops: Mapping[str, CustomOp], resized: bool) -> Non
         except _LITERT_ERRORS as error:
             if not op.is_custom:  # which may be one that only a backend knows
                 shapes_in = ", ".join(f"{t.dtype}{list(t.shape)}" for t in op.operands)
-                raise ModelError(
+                raise Unprepared(
                     f"{op.label} cannot take {shapes_in}: {' '.join(str(error).split())}"
                 ) from error
             _trust_file(op, resized)

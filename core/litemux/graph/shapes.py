@@ -1,6 +1,7 @@
 """Make a graph static: true shapes for given inputs, composites inlined, constants folded."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from litemux.custom_ops import CustomOp, resolve_custom_ops
 from litemux.errors import InputError, LitemuxError, ModelError
 from litemux.graph import limits
-from litemux.graph.inference import infer
-from litemux.graph.ir import Array, Graph, Op, Tensor, constant, reshape
+from litemux.graph.inference import Unprepared, infer
+from litemux.graph.ir import Array, Graph, ModelFile, Op, Tensor, constant, reshape
+from litemux.graph.op_checks import check_op
 from litemux.graph.reference import run_reference
 
 _BATCH = 256  # ops whose shapes are inferred together
@@ -28,16 +30,11 @@ def resolve(
     """
     declared = [tensor.shape for tensor in graph.inputs]
     shapes = declared if input_shapes is None else [tuple(shape) for shape in input_shapes]
-    copies = _Copies()
-    ops = []
-    for op in _inline(graph, copies):
-        ops.append(op)
-        limits.OPS.check(len(ops))
-    copy = Graph([copies[t] for t in graph.inputs], [copies[t] for t in graph.outputs], ops).pruned()
+    copy = _inlined(graph)
     for tensor, shape in zip(copy.inputs, shapes, strict=True):
         tensor.shape, tensor.shape_signature = shape, None
     try:
-        return _fold(copy, resolve_custom_ops() if custom_ops is None else custom_ops, shapes != declared)
+        return _fold(copy, custom_ops, shapes != declared)
     except ModelError as error:
         if shapes == declared:
             raise
@@ -45,6 +42,32 @@ def resolve(
         raise InputError(
             f"the model does not work on inputs of shapes {given}, only {own}: {error}"
         ) from error
+
+
+def verify(model: ModelFile, custom_ops: Mapping[str, CustomOp] | None = None) -> None:
+    """Raise `ModelError` for an op that would crash LiteRT. What LiteRT refuses cleanly is left to it."""
+    entries = {model.graphs[0], *(signature.graph for signature in model.signatures.values())}
+    for graph in sorted(model.graphs, key=lambda graph: len(graph.with_callees())):  # callees first
+        with suppress(Unprepared):
+            try:
+                resolve(graph, None, custom_ops)
+            except ModelError:
+                if graph in entries and not any(-1 in (t.shape_signature or ()) for t in graph.inputs):
+                    raise
+                # The declared shapes may be mere placeholders, so judge without them.
+                copy = _inlined(graph)
+                for tensor in copy.inputs:
+                    tensor.dynamic = True
+                _fold(copy, custom_ops, resized=True)
+
+
+def _inlined(graph: Graph) -> Graph:
+    copies = _Copies()
+    ops = []
+    for op in _inline(graph, copies):
+        ops.append(op)
+        limits.OPS.check(len(ops))
+    return Graph([copies[t] for t in graph.inputs], [copies[t] for t in graph.outputs], ops)
 
 
 class _Copies(dict[Tensor, Tensor]):
@@ -58,6 +81,8 @@ def _inline(graph: Graph, copies: _Copies, sources: tuple[int, ...] | None = Non
         inputs, outputs = [t and copies[t] for t in op.inputs], [copies[t] for t in op.outputs]
         origin = op.sources if sources is None else sources
         if op.type == "STABLEHLO_COMPOSITE" and _makes_each_output(body := op.callees[0]):
+            if (len(op.operands), len(outputs)) != (len(body.inputs), len(body.outputs)):
+                raise ModelError(f"{op.label} does not have the inputs and outputs of its decomposition")
             ends = zip((*body.inputs, *body.outputs), filter(None, (*inputs, *outputs)), strict=True)
             yield from _inline(body, _Copies(ends), origin)
         else:
@@ -68,8 +93,9 @@ def _makes_each_output(graph: Graph) -> bool:
     return len({t for op in graph.ops for t in op.outputs}.intersection(graph.outputs)) == len(graph.outputs)
 
 
-def _fold(graph: Graph, custom_ops: Mapping[str, CustomOp], resized: bool) -> Graph:
+def _fold(graph: Graph, custom_ops: Mapping[str, CustomOp] | None, resized: bool) -> Graph:
     """Work in place, in one pass: a folded shape may settle the next op's, and that the next fold."""
+    custom_ops = resolve_custom_ops() if custom_ops is None else custom_ops
     budget = 64 * _SMALL + 2 * _GROWTH * sum(t.nbytes for t in graph.tensors() if t.data is not None)
     exposed = set(graph.outputs)
     folded: dict[Tensor, Tensor] = {}
@@ -96,13 +122,15 @@ def _fold(graph: Graph, custom_ops: Mapping[str, CustomOp], resized: bool) -> Gr
 
 def _evaluate(op: Op, budget: int) -> list[Array] | None:
     """Return the op's results, if they are known now and not much larger than what they are made from."""
-    if op.is_custom or not op.operands:
+    if op.is_custom or not op.operands or not op.outputs:
         return None
-    source, result = op.operands[0], op.outputs[0] if op.outputs else None
-    if result and op.type in ("SHAPE", "RANK") and not source.dynamic:
+    source, result = op.operands[0], op.outputs[0]
+    if op.type in ("SHAPE", "RANK") and not source.dynamic:
+        check_op(op)
         return [np.array(source.shape if op.type == "SHAPE" else len(source.shape), result.dtype)]
-    if result is None or source.data is None or any(t.data is None for t in op.operands):
+    if source.data is None or any(t.data is None for t in op.operands):
         return None
+    check_op(op)
     if op.callees or op.stateful or any(t.bits or t.dtype.kind in "SV" for t in op.outputs):
         return None
     allowed = min(budget, max(_SMALL, _GROWTH * sum(t.nbytes for t in set(op.operands))))

@@ -1,7 +1,7 @@
 """Check that a graph is wired soundly."""
 
 from litemux.errors import ModelError
-from litemux.graph.ir import Graph, Op, Tensor
+from litemux.graph.ir import Graph, Tensor
 
 
 def validate(graph: Graph) -> None:
@@ -22,7 +22,3 @@ def validate(graph: Graph) -> None:
     for tensor in graph.outputs:
         if not exists(tensor):
             raise ModelError(f"nothing computes the output {tensor.name!r}")
-
-
-def check_op(op: Op) -> None:
-    pass

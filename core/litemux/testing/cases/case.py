@@ -76,7 +76,7 @@ def row(op: str, dtypes: str, /, *operands: Any, outputs: int = 1, **settings: A
 
 def layer(op: str, dtypes: str, shape: Shape, weights_shape: Shape, **settings: Any) -> list[Case]:
     """One case for each type. `settings` are as for `Builder.layer`; strides are 1 unless given."""
-    strides = {} if op == "FULLY_CONNECTED" else {"stride_h": 1, "stride_w": 1}
+    strides: dict[str, Any] = {} if op == "FULLY_CONNECTED" else {"stride_h": 1, "stride_w": 1}
 
     def case(dtype: str) -> Case:
         def add(builder: Builder) -> None:

@@ -1,12 +1,14 @@
 """MediaPipe's custom ops."""
 
+from typing import Any
+
 import numpy as np
 
 from litemux.testing.cases.case import F, X, fused, row, strides, window
 
 MATRIX = np.eye(4, dtype=np.float32)[None]
 MATRIX[0, :2] = [[0.83, -0.41, 0, 1.7], [0.37, 1.13, 0, -1.9]]
-REGION = {
+REGION: dict[str, Any] = {
     "subset_idxs": [1, 4, 5, 9],
     "left_rotation_idx": 2,
     "right_rotation_idx": 7,

@@ -1,0 +1,184 @@
+"""Refuse ops whose operands LiteRT does not check: it would abort, or read outside a buffer.
+
+The table was grown by fuzzing. Whatever LiteRT refuses by itself needs no entry.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from litemux.errors import ModelError
+from litemux.graph.ir import ELEMENTWISE_OPS, Op, Tensor
+
+# Inputs, then outputs. A letter gives the type: T one and the same throughout, I int32, L int32 or int64,
+# F float32, B bool, A any. Digits are the allowed ranks. "!" forbids an empty tensor, "?" marks an optional one, and
+# "*" any number of them.
+_FORMS = {
+    "A > A": "CAST QUANTIZE DEQUANTIZE COMPLEX_ABS",
+    "A > L": "SHAPE RANK",
+    "A123456! > A": "SOFTMAX LOG_SOFTMAX",
+    "T1234 > T": "L2_NORMALIZATION",
+    "T T > A": "MUL",
+    "T T > B": "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
+    "B T T > T": "SELECT SELECT_V2",
+    "T T* > T": "ADD_N CONCATENATION PACK",
+    "A4 A4 A > A": "CONV_2D DEPTHWISE_CONV_2D",
+    "I1 A4 A4 A? > A": "TRANSPOSE_CONV",
+    "A A2 A? > A A?": "FULLY_CONNECTED",
+    "A A > A": "BATCH_MATMUL",
+    "T4 > T": "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D SPACE_TO_DEPTH DEPTH_TO_SPACE",
+    "T4! I1! > T": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
+    "T I > T": "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL",
+    "T I! > T": "CUMSUM",
+    "T! I! > T": "REVERSE_V2",
+    "F > F": "FAKE_QUANT",
+    "A L! > L": "ARG_MAX ARG_MIN",
+    "T A? > T": "RESHAPE",
+    "T > T": "SQUEEZE DENSIFY",
+    "T L! > T": "EXPAND_DIMS",
+    "T L1 > T": "TRANSPOSE TILE BROADCAST_TO",
+    "T A > T": "GATHER GATHER_ND",
+    "T A2 T!? > T": "PAD PADV2 MIRROR_PAD",
+    "T L1 L1 > T": "SLICE",
+    "T L1 L1 L1 > T": "STRIDED_SLICE",
+    "T34 I1 I2 > T": "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND",
+    "T > T T*": "UNPACK",
+    "I! T > T T*": "SPLIT",
+    "T L1 I! > T T*": "SPLIT_V",
+    "L1 T! > T": "FILL",
+    "L I! T! T! > T": "ONE_HOT",
+    "A I1 > A": "RFFT2D",
+}
+_FORM_OF = {op: "T " * count + "> T" for op, count in ELEMENTWISE_OPS.items()}
+_FORM_OF |= {op: form for form, ops in _FORMS.items() for op in ops.split()}
+_TYPES = {"I": ("int32",), "L": ("int32", "int64"), "F": ("float32",), "B": ("bool",)}
+_POSITIVE_OPTION = re.compile(r"stride_|dilation_|filter_|block_size|num_splits|values_count")
+_MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
+
+
+def check_op(op: Op) -> None:
+    """Judge an op by the shapes of its inputs and the types of its inputs and outputs."""
+    if not op.is_custom:
+        for check in (_form, _options, _scales, *_CHECKS.get(op.type, ())):
+            for fault in check(op):
+                raise ModelError(f"{op.label} {fault}")
+
+
+def _form(op: Op) -> Iterator[str]:
+    if op.type not in _FORM_OF:
+        return
+    shared = set()
+    for side, tensors, form in zip(
+        ("input", "output"), (op.inputs, op.outputs), _FORM_OF[op.type].split(">"), strict=True
+    ):
+        slots = form.split()
+        if slots[-1].endswith("*"):
+            slots[-1:] = [slots[-1][:-1]] * (len(tensors) - len(slots) + 1)
+        if len(tensors) > len(slots):
+            yield f"has {len(tensors)} {side}s, but takes at most {len(slots)}"
+        for position, slot in enumerate(slots):
+            tensor = tensors[position] if position < len(tensors) else None
+            if tensor is None:
+                if "?" not in slot:
+                    yield f"lacks {side} {position}"
+            elif not _fits(tensor, slot):
+                yield f"cannot have {tensor.dtype}{list(tensor.shape)} as {side} {position}"
+            elif slot[0] == "T":
+                shared.add(str(tensor.dtype))
+    if len(shared) > 1:
+        yield f"mixes the types {' and '.join(sorted(shared))}"
+
+
+def _fits(tensor: Tensor, slot: str) -> bool:
+    ranks = slot[1:].rstrip("!?")
+    right_shape = (not ranks or len(tensor.shape) in map(int, ranks)) and (tensor.size or "!" not in slot)
+    return bool(right_shape or tensor.dynamic) and (
+        slot[0] not in _TYPES or tensor.dtype.name in _TYPES[slot[0]]
+    )
+
+
+def _options(op: Op) -> Iterator[str]:
+    for key, value in op.options.items():
+        if _POSITIVE_OPTION.match(key) and not 0 < value < _MAX_OPTION:
+            yield f"has a {key} of {value}"
+
+
+def _scales(op: Op) -> Iterator[str]:
+    for tensor in (*op.operands, *op.outputs):
+        if (q := tensor.quantization) and tensor.dtype.kind in "iu" and not q.block_size:
+            if not (q.scale.min() >= 0 and q.scale.max() < math.inf):
+                yield f"uses {tensor.name!r}, whose scale is negative or not finite"
+            info = np.iinfo(tensor.dtype)
+            if q.zero_point.min() < info.min or q.zero_point.max() > info.max:
+                yield f"uses {tensor.name!r}, whose zero point is no {tensor.dtype}"
+
+
+def _scale(tensor: Tensor) -> float:
+    """As LiteRT's kernels see it."""
+    q = tensor.quantization
+    return float(q.scale[0]) if q and q.scale.shape == (1,) else 0.0
+
+
+def _is_narrow_integer(tensor: Tensor) -> bool:
+    return tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2
+
+
+def _sum_scales(op: Op) -> Iterator[str]:
+    a, b, out = map(_scale, (*op.operands, *op.outputs))
+    dtype = op.outputs[0].dtype
+    if _is_narrow_integer(op.outputs[0]) and (dtype.itemsize == 1 or a or b or out):
+        headroom = 2 ** (19 if dtype.itemsize == 1 else 14)
+        if min(a, b) <= 0 or max(a, b) >= headroom * out:
+            yield f"cannot work with the scales {a}, {b} and {out}"
+
+
+def _compared_scales(op: Op) -> Iterator[str]:
+    if op.operands[0].dtype.name in ("int8", "uint8") and not all(0 < _scale(t) < 1 for t in op.operands):
+        yield "can only compare 8-bit tensors whose scales lie between 0 and 1"
+
+
+def _same_arithmetic(op: Op) -> Iterator[str]:
+    x, y = op.operands[0].dtype, op.outputs[0].dtype
+    if y.kind not in "fiu" or (x.kind == "f") != (y.kind == "f"):
+        yield f"cannot make {y} from {x}"
+
+
+def _softmax_scale(op: Op) -> Iterator[str]:
+    x = op.operands[0]
+    if x.dtype.itemsize == 1 and not op.options.get("beta", 1) * _scale(x) * 2**26 > 1:
+        yield "needs a positive beta and input scale"
+
+
+def _offset_slice(op: Op) -> Iterator[str]:
+    """With `offset`, the third input holds lengths, which LiteRT does not clamp."""
+    x, begin, length, _ = op.operands
+    if not op.options["offset"] or x.dynamic:
+        return
+    if begin.size != len(x.shape) or any(
+        op.options[f"{mask}_mask"] for mask in ("end", "ellipsis", "new_axis")
+    ):
+        yield "needs a plain length for each axis"
+    if begin.data is not None and length.data is not None:
+        ends = begin.data.astype(np.int64) % np.maximum(x.shape, 1) + length.data
+        if (ends < -1).any() or (ends > x.shape).any() or (abs(begin.data) > x.shape).any():
+            yield "reaches outside its input"
+
+
+def _one_per_axis(op: Op) -> Iterator[str]:
+    if len({tensor.shape for tensor in op.operands[1:] if not tensor.dynamic}) > 1:
+        yield "has bounds of different lengths"
+
+
+_CHECKS: dict[str, list[Callable[[Op], Iterator[str]]]] = {}
+for _check, _ops in {
+    _sum_scales: "ADD SUB",
+    _compared_scales: _FORMS["T T > B"],
+    _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
+    _softmax_scale: "SOFTMAX LOG_SOFTMAX",
+    _one_per_axis: "SLICE STRIDED_SLICE",
+    _offset_slice: "STRIDED_SLICE",
+}.items():
+    for _op in _ops.split():
+        _CHECKS.setdefault(_op, []).append(_check)
