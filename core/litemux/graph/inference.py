@@ -16,6 +16,8 @@ _LITERT_ERRORS = (RuntimeError, ValueError, MemoryError)
 _UNKNOWN = (0,)  # see `_probe`
 # The operand that states the output's shape outright, if it is a constant without -1.
 _STATED_SHAPE = {"RESHAPE": 1, "BROADCAST_TO": 1, "SLICE": 2}
+# Ops that LiteRT prepares without a look at their weights' values, which then need not be copied.
+_HEAVY = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "GATHER", "EMBEDDING_LOOKUP"}
 
 
 class Unprepared(ModelError):
@@ -96,6 +98,15 @@ def _settle(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> None:
         limits.check_shape(shape)
 
 
+def _stand_in(op: Op, blank: Mapping[Tensor, Tensor]) -> Op:
+    inputs = [tensor and blank.get(tensor, tensor) for tensor in op.inputs]
+    if op.type in _HEAVY:
+        inputs = [
+            t if not t or t.data is None or t.bits or t.sparse else replace(t, data=None) for t in inputs
+        ]
+    return replace(op, inputs=inputs, outputs=[blank[tensor] for tensor in op.outputs])
+
+
 def _probe(ops: Sequence[Op]) -> bool:
     """Settle the outputs of `ops`, unless one of them depends on values.
 
@@ -103,10 +114,7 @@ def _probe(ops: Sequence[Op]) -> bool:
     """
     # Some kernels believe a declared shape, so declare none.
     blank = {t: replace(t, shape=_UNKNOWN, shape_signature=(-1,)) for op in ops for t in op.outputs}
-    copies = [
-        replace(op, inputs=[t and blank.get(t, t) for t in op.inputs], outputs=[blank[t] for t in op.outputs])
-        for op in ops
-    ]
+    copies = [_stand_in(op, blank) for op in ops]
     start, end = (Tensor("end", shape, np.dtype(np.float32)) for shape in ((1,), _UNKNOWN))
     graph = Graph.of([*copies, Op("NEG", [start], [end])], {end})
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES

@@ -175,6 +175,11 @@ class Graph:
         return (op for graph in self.with_callees() for op in graph.ops)
 
     @cached_property
+    def depth(self) -> int:
+        """The length of the longest chain of calls, this graph included."""
+        return 1 + max((callee.depth for op in self.ops for callee in op.callees), default=0)
+
+    @cached_property
     def stateful(self) -> bool:
         return any(op.stateful for op in self.ops)
 

@@ -12,9 +12,9 @@ import numpy as np
 from litemux.errors import ModelError
 from litemux.graph.ir import ELEMENTWISE_OPS, Op, Tensor
 
-# Inputs, then outputs. A letter gives the type: T one and the same throughout, I int32, L int32 or int64,
-# F float32, B bool, A any. Digits are the allowed ranks. "!" forbids an empty tensor, "?" marks an optional one, and
-# "*" any number of them.
+# Inputs, then outputs. A letter gives the type: T is one type throughout, A is any, and others are in
+# `_TYPES`. Digits are the allowed ranks. "!" forbids an empty tensor, "?" marks an optional one, and "*"
+# any number of them.
 _FORMS = {
     "A > A": "CAST QUANTIZE DEQUANTIZE COMPLEX_ABS",
     "A > L": "SHAPE RANK",
@@ -39,8 +39,8 @@ _FORMS = {
     "T > T": "SQUEEZE DENSIFY",
     "T L! > T": "EXPAND_DIMS",
     "T L1 > T": "TRANSPOSE TILE BROADCAST_TO",
-    "T A > T": "GATHER GATHER_ND",
-    "T A2 T!? > T": "PAD PADV2 MIRROR_PAD",
+    "T N > T": "GATHER GATHER_ND",
+    "T N2 T!? > T": "PAD PADV2 MIRROR_PAD",
     "T L1 L1 > T": "SLICE",
     "T L1 L1 L1 > T": "STRIDED_SLICE",
     "T34 I1 I2 > T": "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND",
@@ -53,7 +53,13 @@ _FORMS = {
 }
 _FORM_OF = {op: "T " * count + "> T" for op, count in ELEMENTWISE_OPS.items()}
 _FORM_OF |= {op: form for form, ops in _FORMS.items() for op in ops.split()}
-_TYPES = {"I": ("int32",), "L": ("int32", "int64"), "F": ("float32",), "B": ("bool",)}
+_TYPES = {
+    "B": ("bool",),
+    "F": ("float32",),
+    "I": ("int32",),
+    "L": ("int32", "int64"),
+    "N": ("int8", "int16", "int32", "int64"),
+}
 _POSITIVE_OPTION = re.compile(r"stride_|dilation_|filter_|block_size|num_splits|values_count")
 _MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
 
@@ -70,9 +76,8 @@ def _form(op: Op) -> Iterator[str]:
     if op.type not in _FORM_OF:
         return
     shared = set()
-    for side, tensors, form in zip(
-        ("input", "output"), (op.inputs, op.outputs), _FORM_OF[op.type].split(">"), strict=True
-    ):
+    takes, makes = _FORM_OF[op.type].split(">")
+    for side, tensors, form in (("input", op.inputs, takes), ("output", list(op.outputs), makes)):
         slots = form.split()
         if slots[-1].endswith("*"):
             slots[-1:] = [slots[-1][:-1]] * (len(tensors) - len(slots) + 1)
@@ -81,7 +86,7 @@ def _form(op: Op) -> Iterator[str]:
         for position, slot in enumerate(slots):
             tensor = tensors[position] if position < len(tensors) else None
             if tensor is None:
-                if "?" not in slot:
+                if "?" not in slot or (op.type == "RESHAPE" and position < len(tensors)):
                     yield f"lacks {side} {position}"
             elif not _fits(tensor, slot):
                 yield f"cannot have {tensor.dtype}{list(tensor.shape)} as {side} {position}"

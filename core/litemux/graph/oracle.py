@@ -26,7 +26,6 @@ CustomOps = Mapping[str, CustomOp] | None
 class Gap:
     """How far one output lies from the oracle's, and how far it may."""
 
-    output: str
     found: float
     bound: float
     unit: str = "relative distance"
@@ -36,7 +35,7 @@ class Gap:
         return self.found <= self.bound
 
     def __str__(self) -> str:
-        return f"{self.output!r} is off by {self.found:.3g} ({self.unit}), and the bound is {self.bound:.3g}"
+        return f"off by {self.found:.3g} ({self.unit}), and the bound is {self.bound:.3g}"
 
 
 def oracle(graph: Graph, inputs: Sequence[Array], custom_ops: CustomOps = None) -> list[Array]:
@@ -92,7 +91,7 @@ def model_gaps(
     graph: Graph, found: Sequence[Array], expected: Sequence[Array], bounds: Sequence[float]
 ) -> list[Gap]:
     rows = zip(graph.outputs, found, expected, bounds, strict=True)
-    return [Gap(tensor.name, distance(a, b, tensor.quantization), bound) for tensor, a, b, bound in rows]
+    return [Gap(distance(a, b, tensor.quantization), bound) for tensor, a, b, bound in rows]
 
 
 def op_gaps(
@@ -109,10 +108,10 @@ def op_gaps(
         if expected.dtype.kind in "iub" and (array.shape, array.dtype) == (expected.shape, expected.dtype):
             steps = np.abs(array.astype(np.int64) - expected.astype(np.int64)).max(initial=0)
             bound = extra_steps + (op.type not in _IDENTICAL_IF_QUANTIZED) if tensor.quantization else 0
-            gaps.append(Gap(tensor.name, float(steps), bound, "steps"))
+            gaps.append(Gap(float(steps), bound, "steps"))
         else:
             bound_here = max(float_bound, 2 * _input_rounding(op, values))
-            gaps.append(Gap(tensor.name, distance(array, expected), bound_here))
+            gaps.append(Gap(distance(array, expected), bound_here))
     return gaps
 
 

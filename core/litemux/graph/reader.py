@@ -114,6 +114,7 @@ class _Reader:
                 [self.op(table.Operators(i), i, tensors) for i in range(table.OperatorsLength())],
             )
             self.call_stack.pop()
+            limits.CALL_DEPTH.check(graph.depth)  # callees that were read earlier never showed on the stack
             self.settle_constants(graph)
             validate(graph)
         return self.graphs[index]
@@ -156,11 +157,9 @@ class _Reader:
         tensor = Tensor(name, tuple(shape.tolist()), element[0], index=index, bits=element[1])
         tensor.shape_signature = tuple(signature.tolist()) or None
         tensor.is_variable = bool(table.IsVariable())
-        if min(tensor.shape, default=0) < 0:
-            raise ModelError(f"tensor {name!r} has the negative shape {list(tensor.shape)}")
         if table.ExternalBuffer():
             raise ModelError(f"tensor {name!r} is stored in another file; export the model as one file")
-        limits.TENSOR_ELEMENTS.check(max((tensor.size, *tensor.shape)))
+        limits.check_shape(tensor.shape)
         self.spend(limits.TENSOR_BYTES, tensor.nbytes)
         raw, sparsity = self.buffer(table.Buffer()), table.Sparsity()
         if sparsity:

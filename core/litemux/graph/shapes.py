@@ -47,7 +47,7 @@ def resolve(
 def verify(model: ModelFile, custom_ops: Mapping[str, CustomOp] | None = None) -> None:
     """Raise `ModelError` for an op that would crash LiteRT. What LiteRT refuses cleanly is left to it."""
     entries = {model.graphs[0], *(signature.graph for signature in model.signatures.values())}
-    for graph in sorted(model.graphs, key=lambda graph: len(graph.with_callees())):  # callees first
+    for graph in sorted(model.graphs, key=lambda graph: graph.depth):  # callees first
         with suppress(Unprepared):
             try:
                 resolve(graph, None, custom_ops)

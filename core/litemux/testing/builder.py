@@ -29,6 +29,7 @@ _DATA_POSITION = {"SPLIT": 1, "FILL": 1, "SELECT": 1, "SELECT_V2": 1, "ONE_HOT":
 _RESULT_TYPES = {
     **dict.fromkeys(("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"), "bool"),
     **dict.fromkeys(("DEQUANTIZE", "COMPLEX_ABS"), "float32"),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "SHAPE"), "int32"),
     "RFFT2D": "complex64",
 }
 _FIRST_VERSION = {"BROADCAST_TO": 2}
@@ -124,6 +125,7 @@ class Builder:
         custom_ops = resolve_custom_ops()
         if op_type in schema.OP_CODES:
             op.options = schema.default_options(op_type) | options
+            op.options |= dict.fromkeys(op.options.keys() & {"output_type", "out_type"}, dtype.name.upper())
             op.version = _FIRST_VERSION.get(op_type, 1)
         else:
             op.is_custom, op.custom_options = True, custom_options.encode(op_type, options)

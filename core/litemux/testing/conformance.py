@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-import litemux
-from litemux.errors import CompileError, LitemuxError, Unavailable
-from litemux.graph.ir import Array, Graph, Tensor
-from litemux.graph.oracle import op_gaps, oracle
+from litemux.graph.oracle import oracle
 from litemux.testing.cases import CASES, Case
+from litemux.testing.trials import Status, Trial, run_trials
 
 
 @dataclass(frozen=True)
 class Result:
     case: Case
-    status: Literal["passed", "refused", "failed"]
+    status: Status
     detail: str = ""
 
     def __str__(self) -> str:
@@ -27,7 +25,9 @@ def run_suite(backend: Any, cases: Sequence[Case] = CASES, *, pack: int = 32) ->
     `pack` cases share one model, as a load can be slow. Those that do not pass there are run again alone.
     """
     for start in range(0, len(cases), pack):
-        yield from _run_pack(backend, [_Trial.of(case) for case in cases[start : start + pack]])
+        some = cases[start : start + pack]
+        for case, verdict in zip(some, run_trials([_trial(case) for case in some], backend), strict=True):
+            yield Result(case, *verdict)
 
 
 def assert_conforms(backend: Any, cases: Sequence[Case] = CASES, *, may_refuse: bool = False) -> list[Result]:
@@ -41,69 +41,8 @@ def assert_conforms(backend: Any, cases: Sequence[Case] = CASES, *, may_refuse: 
     return results
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """A case's graph, with the values of its inputs and of its outputs on the oracle."""
-
-    case: Case
-    graph: Graph
-    values: dict[Tensor, Array]
-
-    @classmethod
-    def of(cls, case: Case) -> "_Trial":
-        builder = case.build()
-        graph = builder.graph(*builder.ops[-1].outputs)
-        expected = oracle(graph, builder.inputs)
-        return cls(case, graph, builder.samples | dict(zip(graph.outputs, expected, strict=True)))
-
-
-def _run_pack(backend: Any, trials: Sequence[_Trial]) -> Iterator[Result]:
-    try:
-        results = _run_together(backend, trials)
-    except Unavailable:
-        raise
-    except Exception as error:  # whatever a backend under test raises is a finding
-        if len(trials) == 1:
-            detail = str(error) if isinstance(error, LitemuxError) else repr(error)
-            yield Result(trials[0].case, "refused" if isinstance(error, CompileError) else "failed", detail)
-        else:
-            yield from _run_pack(backend, trials[: len(trials) // 2])
-            yield from _run_pack(backend, trials[len(trials) // 2 :])
-        return
-    for trial, result in zip(trials, results, strict=True):
-        if result.status == "passed" or len(trials) == 1:
-            yield result
-            continue
-        (alone,) = _run_pack(backend, [trial])
-        if result.status == "failed" and alone.status != "failed":
-            alone = Result(trial.case, "failed", f"only beside other cases, {result.detail}")
-        yield alone
-
-
-def _run_together(backend: Any, trials: Sequence[_Trial]) -> list[Result]:
-    graph = Graph(
-        [tensor for trial in trials for tensor in trial.graph.inputs],
-        [tensor for trial in trials for tensor in trial.graph.outputs],
-        [op for trial in trials for op in trial.graph.ops],
-    )
-    for number, tensor in enumerate(graph.inputs):
-        tensor.name = f"input_{number}"
-    for number, tensor in enumerate(graph.outputs):
-        tensor.name = f"output_{number}"
-    with litemux.load(graph.to_tflite(), backend) as model:
-        outputs = model.run(*(trial.values[tensor] for trial in trials for tensor in trial.graph.inputs))
-        report = model.report
-    found = dict(zip(graph.outputs, outputs, strict=True))
-    placements = dict(zip(graph.ops, report.ops, strict=True))
-    tolerance = 1e-5, 0
-    results = []
-    for trial in trials:
-        op = trial.graph.ops[-1]
-        gaps = op_gaps(op, trial.values, [found[tensor] for tensor in op.outputs], *tolerance)
-        if placements[op].backend != report.backend:
-            results.append(Result(trial.case, "refused", placements[op].reason or ""))
-        elif wrong := [str(gap) for gap in gaps if not gap.ok]:
-            results.append(Result(trial.case, "failed", "; ".join(wrong)))
-        else:
-            results.append(Result(trial.case, "passed"))
-    return results
+def _trial(case: Case) -> Trial:
+    builder = case.build()
+    graph = builder.graph(*builder.ops[-1].outputs)
+    expected = oracle(graph, builder.inputs)
+    return Trial(graph, builder.samples | dict(zip(graph.outputs, expected, strict=True)))

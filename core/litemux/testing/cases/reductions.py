@@ -20,12 +20,9 @@ ROWS = [
     row("REDUCE_MIN", F, X(2, 3, 2, 3, 4, low=1, high=9), [0, 3]),
     row("REDUCE_PROD", F, NEAR_ONE, [0, 2], keep_dims=True),
     row("REDUCE_PROD", "int32 int64", X(6, 4, low=-9, high=9), [-1]),
-    *(
-        row(op, "float32 int8 uint8 int32", TIES, -1, dtype="int32", output_type="INT32")
-        for op in ("ARG_MAX", "ARG_MIN")
-    ),
-    *(row(op, F, TIES, [1], dtype="int64", output_type="INT64") for op in ("ARG_MAX", "ARG_MIN")),
-    row("ARG_MAX", F, X(1500, low=-9, high=9, step=1), 0, dtype="int32", output_type="INT32"),
+    *(row(op, "float32 int8 uint8 int32", TIES, -1) for op in ("ARG_MAX", "ARG_MIN")),
+    *(row(op, F, TIES, [1], dtype="int64") for op in ("ARG_MAX", "ARG_MIN")),
+    row("ARG_MAX", F, X(1500, low=-9, high=9, step=1), 0),
     row("CUMSUM", FL, IMAGE, 1),
     row("CUMSUM", FI, X(3, 300), -1, exclusive=True),
     row("CUMSUM", F, IMAGE, 0, reverse=True),

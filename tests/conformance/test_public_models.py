@@ -1,0 +1,41 @@
+"""Every public model, on each backend, against the oracle."""
+
+import re
+
+import pytest
+from litemux.check import check
+
+# What a refusal must name.
+MISSING = {
+    "edgetpu": "Edge TPU",
+    "flex": "Flex",
+    "posenet": "PosenetDecoderOp",
+    "custom_sinh": "Sinh",
+    "audio_preprocessor": "SignalWindow",
+}
+NO_OP_TAKEN = r"no op|none of"
+QUICK = 100_000  # bytes; the reference kernels are slow, and so is building kernels for an OpenCL CPU
+
+
+def faults(path, name, backend):
+    (verdict,) = check(path, [backend])
+    missing = next((text for word, text in MISSING.items() if word in path.stem), None)
+    if verdict.status == "skipped" and (missing or name != "cpu"):
+        return [] if re.search(missing or NO_OP_TAKEN, verdict.detail) else [(path.stem, verdict)]
+    return [] if verdict.status == "ok" and not missing else [(path.stem, verdict)]
+
+
+@pytest.mark.parametrize("small", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_public_models(test_data, name, backend, small):
+    paths = [
+        path for path in sorted(test_data.glob("models/*.tflite")) if (path.stat().st_size < QUICK) == small
+    ]
+    assert paths
+    assert [fault for path in paths for fault in faults(path, name, backend)] == []
+
+
+@pytest.mark.parametrize("pattern", ["selfie_segmentation", pytest.param("*", marks=pytest.mark.slow)])
+def test_mediapipe_models(mediapipe_models, name, backend, pattern):
+    verdicts = {path.stem: check(path, [backend])[0] for path in mediapipe_models.glob(f"{pattern}.tflite")}
+    assert verdicts
+    assert {stem: verdict for stem, verdict in verdicts.items() if verdict.status != "ok"} == {}

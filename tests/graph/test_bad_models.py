@@ -1,0 +1,157 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import flatbuffers
+import litemux
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as tflite
+from litemux.errors import LitemuxError, ModelError
+from litemux.graph import custom_options, limits
+from litemux.graph.ir import Graph, Op
+from litemux.graph.reader import read
+from litemux.testing import Builder, oracle
+
+
+def damaged(damage):
+    """A convolution and a ReLU, on the tensors: input, weights, bias, convolved, output."""
+    b = Builder()
+    model = tflite.ModelT.InitFromPackedBuf(b.tflite(b.op("RELU", b.conv(b.input((1, 4, 4, 3)), 2, 3))))
+    damage(model, model.subgraphs[0])
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+DAMAGES = {
+    "refers to tensor 99": lambda m, g: setattr(g.operators[1], "inputs", [99]),
+    "refers to tensor -1": lambda m, g: setattr(g, "outputs", [-1]),
+    "refers to buffer 99": lambda m, g: setattr(g.tensors[1], "buffer", 99),
+    "refers to op code 9": lambda m, g: setattr(g.operators[0], "opcodeIndex", 9),
+    "refers to subgraph 0": lambda m, g: setattr(m, "subgraphs", []),
+    "op code 9999 is unknown": lambda m, g: setattr(m.operatorCodes[0], "builtinCode", 9999),
+    "before anything computes it": lambda m, g: setattr(g.operators[0], "inputs", [4, 1, 2]),  # a cycle
+    "already has a value": lambda m, g: setattr(g.operators[1], "outputs", [1]),
+    "nothing computes the output": lambda m, g: g.operators.pop(),
+    "needs 288 bytes, but it has 216": lambda m, g: setattr(g.tensors[1], "shape", [2, 3, 3, 4]),
+    "negative shape": lambda m, g: setattr(g.tensors[0], "shape", [1, -4, 4, 3]),
+    "elements in a tensor": lambda m, g: setattr(g.tensors[0], "shape", [1, 1 << 20, 1 << 20, 3]),
+    "rank of a tensor": lambda m, g: setattr(g.tensors[0], "shape", [1] * 17),
+    "unknown type": lambda m, g: setattr(g.tensors[0], "type", 99),
+    "stride_w of 0": lambda m, g: setattr(g.operators[0].builtinOptions, "strideW", 0),
+    r"cannot have float32\[4, 3\]": lambda m, g: setattr(g.tensors[0], "shape", [4, 3]),
+    "lacks input 0": lambda m, g: setattr(g.operators[1], "inputs", [-1]),
+    "CONV_2D": lambda m, g: setattr(
+        g.tensors[0], "shape", [1, 4, 4, 5]
+    ),  # channels that contradict the weights
+}
+
+
+@pytest.mark.parametrize("message", DAMAGES)
+def test_damage_is_named(message):
+    with pytest.raises(LitemuxError, match=message):
+        litemux.load(damaged(DAMAGES[message]), "cpu")
+
+
+def calling(callee):
+    return Graph([], [], [Op("CALL_ONCE", [], [], {"init_subgraph_index": callee})])
+
+
+def test_subgraph_that_calls_itself():
+    graph = calling(None)
+    graph.ops[0].options["init_subgraph_index"] = graph
+    with pytest.raises(ModelError, match="calls itself"):
+        read(graph.to_tflite())
+
+
+def test_calls_too_deep():
+    graph = Graph([], [], [])
+    for _ in range(limits.CALL_DEPTH.most):
+        graph = calling(graph)
+    with pytest.raises(ModelError, match="depth of calls"):
+        read(graph.to_tflite())
+
+
+class Shared:
+    """Packs a table once, however often it is listed, so that a small file can claim a vast content."""
+
+    def __init__(self, table):
+        self.table, self.offset = table, None
+
+    def Pack(self, builder):
+        self.offset = self.offset or self.table.Pack(builder)
+        return self.offset
+
+
+def many_ops(model, graph):
+    graph.operators = [Shared(graph.operators[1])] * 1000
+    model.subgraphs = [Shared(graph)] * 1000
+
+
+def much_memory(model, graph):
+    graph.tensors += [Shared(tflite.TensorT(shape=[1 << 30]))] * 100
+
+
+def much_metadata(model, graph):
+    model.buffers.append(tflite.BufferT(np.zeros(1 << 20, np.uint8)))
+    model.metadata = [Shared(tflite.MetadataT("name", len(model.buffers) - 1))] * 300
+
+
+def much_sparse_data(model, graph):
+    graph.tensors[1].shape, graph.tensors[1].sparsity = [1 << 15, 1 << 15], tflite.SparsityParametersT([0, 1])
+
+
+LOAD_UNDER_A_CAP = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+import litemux
+for path in sys.argv[1:]:
+    try:
+        litemux.load(path, "cpu")
+    except litemux.LitemuxError as error:
+        print(error)
+"""
+
+
+def test_models_past_a_limit_are_refused_in_little_memory(tmp_path):
+    excesses = {
+        limits.OPS: many_ops,
+        limits.TENSOR_BYTES: much_memory,
+        limits.METADATA_BYTES: much_metadata,
+        limits.SPARSE_BYTES: much_sparse_data,
+        limits.FILE_BYTES: lambda model, graph: None,
+    }
+    paths = [tmp_path / f"{number}.tflite" for number in range(len(excesses))]
+    for path, excess in zip(paths, excesses.values(), strict=True):
+        path.write_bytes(damaged(excess))
+    with paths[-1].open("ab") as file:
+        file.truncate(limits.FILE_BYTES.most + 1)  # a hole, which takes no space
+    done = subprocess.run(
+        [sys.executable, "-c", LOAD_UNDER_A_CAP, *paths], capture_output=True, text=True, check=True
+    )
+    for limit, line in zip(excesses, done.stdout.splitlines(), strict=True):
+        assert limit.what in line
+        assert "past the limit" in line
+
+
+def test_damaged_custom_options_never_raise():
+    raw = bytearray(custom_options.encode("Op", {"a": {"b": 1}}))
+    for position in range(len(raw)):
+        assert isinstance(
+            custom_options.decode("Op", bytes(raw[:position] + b"\0" + raw[position + 1 :])), dict
+        )
+    assert custom_options.decode("Op", b"\xff" * 9) == {"bytes": b"\xff" * 9}
+
+
+def test_oracle_survives_a_flat_quantized_softmax():
+    b = Builder()
+    y = b.op("SOFTMAX", b.input((1, 1001), "uint8"), beta=1.0)
+    assert not oracle(b.graph(y), [np.ones((1, 1001), np.uint8)])[0].any()
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 500), pytest.param(500, 12_000, marks=pytest.mark.slow)])
+def test_mutants_end_in_a_result_or_an_error(first, count):
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), str(first), str(count)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == f"0 findings in {count} mutants\n"

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from litemux.graph.reader import read
+from litemux.graph.reference import run_reference
+from litemux.graph.rewrites import optimize
+from litemux.graph.shapes import resolve
+from litemux.testing import Builder, distance, oracle, random_graph
+
+TO_FIRST, TO_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
+
+
+def rewritten(b, *outputs):
+    """The types of the ops that are left, once the results are seen to be the same."""
+    graph = b.graph(*outputs)
+    result = optimize(resolve(graph))
+    assert [t.name for t in result.outputs] == [t.name for t in outputs]
+    for tensor, found, expected in zip(
+        outputs, oracle(result, b.inputs), oracle(graph, b.inputs), strict=True
+    ):
+        assert distance(found, expected) <= (0 if tensor.quantization else 1e-5)
+    return [op.type for op in result.ops]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_graphs_keep_their_results(seed):
+    b, outputs = random_graph(seed)
+    assert rewritten(b, *outputs)
+
+
+def test_no_ops_and_dead_ops_go():
+    b = Builder()
+    x = b.input((1, 4, 4, 2))
+    b.op("EXP", x)
+    x = b.op("RESHAPE", b.op("RESHAPE", b.op("MUL", x, 1.0), [32]), x.shape)
+    x = b.op("RESIZE_BILINEAR", b.op("PAD", x, [[0, 0]] * 4), [4, 4])
+    assert rewritten(b, b.op("TANH", x)) == ["TANH"]
+
+
+def test_ops_that_only_look_idle_stay():
+    b = Builder()
+    x = b.input((3, 3))
+    outputs = (
+        b.op("STRIDED_SLICE", x, [0, 0], [0, 0], [1, -1], begin_mask=3, end_mask=3),
+        b.op("TRANSPOSE", x, [1, 0]),
+        b.op("ADD", x, 0.0, fused_activation_function="RELU"),
+        b.op("MUL", x, np.ones((2, 3, 3), np.float32)),
+    )
+    assert rewritten(b, *outputs) == ["STRIDED_SLICE", "TRANSPOSE", "ADD", "MUL"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize(
+    ("stride", "amounts", "folds"),
+    [(1, [1, 1], True), (2, [0, 1], True), (2, [1, 1], False), (1, [2, 0], False), (1, [1, 2], False)],
+)
+def test_padding_folds_only_where_same_expresses_it(dtype, stride, amounts, folds):
+    b = Builder()
+    padded = b.op("PAD", b.input((1, 8, 6, 3), dtype), [[0, 0], amounts, amounts, [0, 0]])
+    assert (
+        rewritten(b, b.depthwise(padded, 3, stride, padding="VALID")) == ["PAD", "DEPTHWISE_CONV_2D"][folds:]
+    )
+
+
+@pytest.mark.parametrize("layer", [Builder.conv, Builder.depthwise, Builder.dense])
+def test_batch_norm_and_activation_fold_into_a_layer(layer):
+    b = Builder()
+    y = layer(b, b.input((1, 5, 5, 3)), 3)
+    y = b.op("SUB", b.op("MUL", b.random([3]), y), b.random([3]))
+    y = b.op("RELU6", b.op("DIV", y, 0.5))
+    assert len(rewritten(b, y)) == 1
+    assert optimize(resolve(b.graph(y))).ops[0].sources == (0, 1, 2, 3, 4)
+
+
+def test_layer_is_kept_when_shared_quantized_or_activated():
+    b = Builder()
+    shared = b.conv(b.input((1, 4, 4, 4)), 4)
+    clipped = b.conv(shared, 4, activation="RELU")
+    quantized = b.conv(b.input((1, 4, 4, 4), "int8"), 4)
+    per_column = b.op("MUL", b.conv(shared, 4), b.random([4, 1]))
+    outputs = b.op("RELU", shared), b.op("ADD", clipped, -1.0), b.op("RELU", quantized), per_column
+    assert len(rewritten(b, *outputs)) == len(b.ops)
+
+
+BETWEEN_TRANSPOSES = {
+    "silu": lambda b, x: b.op("MUL", x, b.op("LOGISTIC", x)),
+    "constant": lambda b, x: b.op("ADD", x, b.random([3, 1, 1], x.dtype)),
+    "gate": lambda b, x: b.op("MUL", b.input((2, 3, 1, 1), x.dtype), x),
+    "pad": lambda b, x: b.op("PAD", x, [[0, 0], [1, 0], [0, 2], [3, 1]]),
+    "concatenation": lambda b, x: b.op("CONCATENATION", x, x, axis=-3),
+    "slice": lambda b, x: b.op("SLICE", x, [0, 1, 2, 0], [1, 2, -1, 3]),
+    "strided": lambda b, x: b.op(
+        "STRIDED_SLICE", x, [0, 1, 2, 1], [2, 2, 4, 0], [1, 1, 1, 2], begin_mask=2, end_mask=8
+    ),
+    "split": lambda b, x: b.multi_op("SPLIT", 2, -1, x, num_splits=2)[1],
+    "split_v": lambda b, x: b.multi_op("SPLIT_V", 2, x, [1, 2], 1, num_splits=2)[1],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("between", BETWEEN_TRANSPOSES)
+def test_transposes_cancel(between, dtype):
+    b = Builder()
+    x = BETWEEN_TRANSPOSES[between](b, b.op("TRANSPOSE", b.input((2, 5, 6, 3), dtype), TO_FIRST))
+    assert "TRANSPOSE" not in rewritten(b, b.conv(b.op("TRANSPOSE", x, TO_LAST), 2))
+
+
+@pytest.mark.parametrize(("axes", "left"), [([2, -1], 0), ([1], 0), ([0, 2], 1), ([0, 1, 2, 3], 0)])
+def test_transposes_sink_through_reductions(axes, left):
+    b = Builder()
+    x = b.op("TRANSPOSE", b.input((2, 5, 6, 3)), TO_FIRST)
+    assert rewritten(b, b.op("MEAN", x, axes)).count("TRANSPOSE") == left
+
+
+def test_transpose_is_not_multiplied():
+    b = Builder()
+    x = b.op("TRANSPOSE", b.input((2, 5, 6, 3)), TO_FIRST)
+    assert rewritten(b, b.op("TANH", x), b.op("EXP", x)) == ["TRANSPOSE", "TANH", "EXP"]
+
+
+@pytest.mark.parametrize("name", ["yolox_nano_float16", "yolox_nano_dynamic_range"])
+def test_converter_s_transposes_cancel_in_a_real_model(test_data, name):
+    graph = read((test_data / f"models/{name}.tflite").read_bytes()).graphs[0]
+    result = optimize(resolve(graph))
+    assert sum(op.type == "TRANSPOSE" for op in result.ops) <= 8
+    x = Builder().random(graph.inputs[0].shape, low=0, high=255).data
+    np.testing.assert_equal(*(run_reference(g, [x], kernels="builtin") for g in (result, graph)))
