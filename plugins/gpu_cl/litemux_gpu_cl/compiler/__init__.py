@@ -1,0 +1,1 @@
+"""From a graph to a plan: lowering, fusion, memory and kernel choice."""

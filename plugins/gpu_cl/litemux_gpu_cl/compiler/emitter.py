@@ -1,0 +1,278 @@
+"""Turns reads of nodes into straight-line OpenCL C, one line per distinct value.
+
+Ops are written for one element. A kernel reads several neighbours, and their loads merge here.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from litemux_gpu_cl.compiler.index import (
+    ZERO,
+    Condition,
+    Coordinates,
+    Index,
+    flatten,
+    outside_checks,
+    variable,
+)
+from litemux_gpu_cl.compiler.nodes import FLOAT16, INT32, Constant, DType, Map, Node, View
+
+VECTOR_BYTES = 16
+# The arena starts with one vector of each byte value. Pointing an out-of-range load there pads for free.
+FILL_BYTES = 256 * VECTOR_BYTES
+
+_STORED_TYPES = {
+    "float32": "float",
+    "float16": "ushort",
+    "bool": "uchar",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "complex64": "long",  # moved as its bits
+}
+_NAME = re.compile(r"\b(?:v\d+|sum)\b")
+
+Checks = frozenset[Condition]
+NO_CHECKS: Checks = frozenset()
+
+
+def is_storable(dtype: DType) -> bool:
+    return dtype.name in _STORED_TYPES
+
+
+def value_type(dtype: DType) -> str:
+    """The C type in which values of this dtype are computed."""
+    return "float" if dtype.kind == "f" else "long" if dtype.itemsize == 8 else "int"
+
+
+def vector_type(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"{scalar}{lanes}"
+
+
+def literal(value: float, dtype: DType) -> str:
+    if dtype.kind != "f":
+        suffix = "L" * (dtype.itemsize == 8)
+        # C has no negative literals, and the lowest integer's magnitude does not fit its type.
+        return f"({int(value) + 1}{suffix} - 1)" if value < 0 else f"{int(value)}{suffix}"
+    text = (
+        f"{float(np.float32(abs(value)))!r}f"
+        if math.isfinite(value)
+        else "NAN"
+        if value != value
+        else "INFINITY"
+    )
+    return f"(-{text})" if math.copysign(1, value) < 0 else text
+
+
+class Place(NamedTuple):
+    """The buffer that holds a node, and the type of its elements there."""
+
+    buffer: str
+    dtype: DType
+
+
+class Line(NamedTuple):
+    type: str
+    expression: str
+
+
+class Load(NamedTuple):
+    """Where a value was read, unchanged, from memory."""
+
+    address: str
+    lane: int
+    lanes: int
+    dtype: DType
+
+
+@dataclass
+class Function:
+    """What the blocks of one C function share. Offsets are parameters, so like layers share their code."""
+
+    places: Mapping[Node, Place]
+    items: int
+    offsets: dict[tuple[Node, int], str] = field(default_factory=dict)
+    names: itertools.count[int] = field(default_factory=itertools.count)
+
+    def offset(self, node: Node, unit_bytes: int) -> str:
+        return self.offsets.setdefault((node, unit_bytes), f"offset{len(self.offsets)}")
+
+
+class Block:
+    """Lines in one C scope. Loads are up to `lanes` wide. `given` holds nodes whose value is at hand."""
+
+    def __init__(self, function: Function, lanes: int, computing: Node | None = None) -> None:
+        self.function = function
+        self.lanes = lanes
+        self.computing = computing
+        self.given: dict[Node, str] = {}
+        self.lines: dict[str, Line] = {}
+        self.loads: dict[str, Load] = {}
+        self.reads: dict[object, str] = {}
+        self._names: dict[Line, str] = {}
+
+    def let(self, c_type: str, expression: str) -> str:
+        line = Line(c_type, expression)
+        if (name := self._names.get(line)) is None:
+            name = self._names[line] = f"v{next(self.function.names)}"
+            self.lines[name] = line
+        return name
+
+    def index(self, index: Index) -> str:
+        terms = []
+        for atom, factor in index.terms:
+            name = atom.key
+            if division := atom.division:
+                name = self.let(
+                    "int", f"(uint)({self.index(division.operand)}) {division.operator} {division.divisor}u"
+                )
+            terms.append(name if factor == 1 else f"{name} * {factor}")
+        if not terms:
+            return str(index.constant)
+        name = self.let("int", " + ".join(terms))
+        return f"{name} + {index.constant}" if index.constant else name
+
+    def test(self, checks: Checks) -> str:
+        tests = sorted(
+            (self.index(check.value - check.start), check.stop - check.start)
+            for check in sorted(checks, key=lambda check: (check.value.terms, check.start))
+        )
+        return self.let("bool", " & ".join(self.let("bool", f"(uint)({at}) < {n}u") for at, n in tests))
+
+    def element(
+        self, node: Node, flat: Index, lanes: int, checks: Checks = NO_CHECKS, spare: str = "0"
+    ) -> str:
+        """The address of the vector at `flat`, or of vector number `spare` where `checks` fail."""
+        buffer, dtype = self.place(node)
+        position = f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(flat // lanes)}"
+        if checks:
+            position = self.let("int", f"{self.test(checks)} ? {position} : {spare}")
+        return f"(__global {vector_type(_STORED_TYPES[dtype.name], lanes)} *){buffer} + ({position})"
+
+    def place(self, node: Node) -> Place:
+        return Place("weights", node.dtype) if isinstance(node, Constant) else self.function.places[node]
+
+    def store(self, node: Node, flat: Index, values: Sequence[str]) -> str:
+        dtype = self.place(node).dtype
+        target = self.element(node, flat, len(values))
+        if dtype.itemsize * len(values) == VECTOR_BYTES and (source := self.copy_source(values, dtype)):
+            return f"*(__global uint4 *)({target}) = {self.let('uint4', f'*(__global uint4 *)({source})')};"
+        scalar = _STORED_TYPES[dtype.name]
+        parts = ", ".join(
+            f"to_half({value})" if dtype == FLOAT16 else f"({scalar}){value}" for value in values
+        )
+        return f"*({target}) = ({vector_type(scalar, len(values))})({parts});"
+
+    def copy_source(self, values: Sequence[str], dtype: DType) -> str | None:
+        """The address of the vector of `dtype` that `values` are, if they are nothing more."""
+        first = self.loads.get(values[0])
+        whole = first and [Load(first.address, lane, len(values), dtype) for lane in range(len(values))]
+        return first.address if first and whole == [self.loads.get(value) for value in values] else None
+
+    def needed(self, texts: Collection[str]) -> list[str]:
+        """The names of the lines that `texts` depend on, in order."""
+        used = set(_NAME.findall(" ".join(texts)))
+        for name, line in reversed(self.lines.items()):
+            if name in used:
+                used.update(_NAME.findall(line.expression))
+        return [name for name in self.lines if name in used]
+
+    def independent_loads(self, names: Sequence[str]) -> list[str]:
+        """Those of the lines that read memory without waiting for the anchor's `sum`."""
+        dependent = {"sum"}
+        for name in names:
+            if dependent.intersection(_NAME.findall(self.lines[name].expression)):
+                dependent.add(name)
+        return [name for name in names if name not in dependent and self.lines[name].expression[0] == "*"]
+
+    def render(self, names: Sequence[str]) -> list[str]:
+        return [f"const {self.lines[name].type} {name} = {self.lines[name].expression};" for name in names]
+
+    def code(self, *statements: str) -> list[str]:
+        return [*self.render(self.needed(statements)), *statements]
+
+
+class Cursor:
+    """Reads elements of one item of the batch."""
+
+    def __init__(self, block: Block, item: Index = ZERO) -> None:
+        self.block = block
+        self.item = item
+
+    def let(self, dtype: DType, expression: str) -> str:
+        return self.block.let(value_type(dtype), expression)
+
+    def value(self, index: Index) -> str:
+        return self.let(INT32, self.block.index(index))
+
+    def index(self, expression: str, start: int, stop: int) -> Index:
+        """Make a coordinate of a computed integer, clamped into `range(start, stop)`."""
+        name = self.let(INT32, f"clamp((int)({expression}), {start}, {stop - 1}) - ({start})")
+        return variable(name, stop - start) + start
+
+    def select(self, checks: Checks, dtype: DType, value: str, otherwise: str) -> str:
+        if any(check.never for check in checks):
+            return otherwise
+        return self.let(dtype, f"{self.block.test(checks)} ? {value} : {otherwise}") if checks else value
+
+    def read(self, node: Node, at: Coordinates, fill: float | None = None, checks: Checks = NO_CHECKS) -> str:
+        """One element, or `fill` (anything, if None) outside the node. It never reads outside a buffer."""
+        if node in self.block.given:
+            return self.block.given[node]
+        checks |= outside_checks(at, node.shape)
+        key = (node, self.item, at, fill, checks)
+        if (value := self.block.reads.get(key)) is None:
+            value = self.block.reads[key] = self._evaluate(node, at, fill, checks)
+        return value
+
+    def _evaluate(self, node: Node, at: Coordinates, fill: float | None, checks: Checks) -> str:
+        if any(check.never for check in checks):
+            return literal(fill or 0, node.dtype)
+        if isinstance(node, Constant) and node.is_uniform:
+            value = literal(node.data.flat[0], node.dtype)
+        elif isinstance(node, Constant) or (
+            node in self.block.function.places and node is not self.block.computing
+        ):
+            return self._load(node, at, fill, checks)
+        elif isinstance(node, View):
+            source, inner = node.inputs[0], node.locate(self, at)
+            if fill is None or node.fill in (None, fill):
+                wanted = node.fill if fill is None else fill
+                return self.read(source, inner, wanted, NO_CHECKS if fill is None else checks)
+            value = self.read(source, inner, node.fill)
+        else:
+            assert isinstance(node, Map)
+            value = node.compute(self, at)
+        return value if fill is None else self.select(checks, node.dtype, value, literal(fill, node.dtype))
+
+    def _load(self, node: Node, at: Coordinates, fill: float | None, checks: Checks) -> str:
+        block = self.block
+        buffer, dtype = block.place(node)
+        flat = flatten(at, node.shape)
+        if not isinstance(node, Constant):
+            flat = flatten((self.item, flat), (block.function.items, node.size))
+            checks |= outside_checks([self.item], (block.function.items,))
+        lanes = math.gcd(flat.stride, block.lanes, VECTOR_BYTES // dtype.itemsize)
+        pattern = set(np.array(fill or 0, dtype).tobytes())
+        has_spare = buffer == "arena" and len(pattern) == 1
+        spare = pattern.pop() * VECTOR_BYTES // (dtype.itemsize * lanes) if has_spare else 0
+        lane = flat.constant % lanes
+        address = block.element(node, flat - lane, lanes, checks, str(spare))
+        vector = block.let(vector_type(_STORED_TYPES[dtype.name], lanes), f"*({address})")
+        value = vector if lanes == 1 else f"{vector}.s{lane:x}"
+        if dtype == FLOAT16:
+            value = self.let(dtype, f"from_half({value})")
+        elif dtype.itemsize < 4:
+            value = self.let(dtype, value)
+        block.loads[value] = Load(address, lane, lanes, dtype)
+        return value if fill is None or has_spare else self.select(checks, dtype, value, literal(fill, dtype))

@@ -1,0 +1,96 @@
+"""A compiled model as the runtime and the cache see it."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from litemux.plugin import Array
+from pydantic import TypeAdapter
+
+GATE_STRIDE = 32  # words, so that each gate has a cache line of its own
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where the items of one input or output lie, one after the other."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def item_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def view(self, memory: Array, items: int | None = None) -> Array:
+        shape = self.shape if items is None else (items, *self.shape)
+        return np.ndarray(shape, self.dtype, memory, self.offset)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A step has `ceil(items * work / work_per_tile) * copies` tiles, those of the first items first."""
+
+    work: int
+    work_per_tile: int
+    copies: int = 1
+
+    def tiles(self, items: int) -> int:
+        return -(-items * self.work // self.work_per_tile) * self.copies
+
+
+@dataclass(frozen=True)
+class Call:
+    """One step: a launch of its own, or a link of a chain, in which the steps of one level overlap."""
+
+    function: int
+    offsets: list[int]
+    grid: Grid
+    level: int
+    layer: int
+    name: str
+    ops: tuple[int, ...]
+    bytes_moved: int
+    flops: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Inputs arrive in the inbox and outputs leave through the outbox.
+
+    A chain's boxes are host memory. Otherwise the outbox is on the device, and each input is copied to
+    its entry of `arena_inputs`. Each of `faults` is the message for one last output that must be zero.
+    """
+
+    items: int
+    threads: int
+    chain_groups: int  # 0 if each step is a launch
+    arena_bytes: int
+    live_bytes: int  # of the largest set of tensors that are alive together
+    inbox_bytes: int
+    outbox_bytes: int
+    inputs: list[Slot]
+    arena_inputs: list[int]
+    outputs: list[Slot]
+    faults: list[str]
+    calls: list[Call]
+
+    def to_json(self) -> bytes:
+        return _adapter().dump_json(self)
+
+    @staticmethod
+    def from_json(text: bytes) -> "Plan":
+        return _adapter().validate_json(text)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    plan: Plan
+    source: str
+    weights: bytes
+
+
+@cache
+def _adapter() -> TypeAdapter[Plan]:
+    return TypeAdapter(Plan)

@@ -1,0 +1,39 @@
+"""What a plan is made for: a device's limits and a way of running."""
+
+from dataclasses import dataclass
+
+from litemux_gpu_cl.options import Precision
+
+# NVIDIA compute capabilities, times ten.
+VOLTA, AMPERE = 70, 80
+
+
+@dataclass(frozen=True)
+class Target:
+    compute_units: int
+    threads: int  # of every work-group
+    local_bytes: int
+    buffer_bytes: int
+    memory_bytes: int
+    ptx: int = 0  # the compute capability, where kernels may hold inline PTX
+    can_chain: bool = False  # one launch can run a whole model, reading and writing host memory
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.ptx >= AMPERE
+
+    @property
+    def groups_per_unit(self) -> int:
+        """How many work-groups of a chain each compute unit holds at once."""
+        return 512 // self.threads if self.ptx else 1
+
+    @property
+    def resident_groups(self) -> int:
+        return self.compute_units * self.groups_per_unit
+
+
+@dataclass(frozen=True)
+class Mode:
+    precision: Precision = "fp32"
+    items: int = 1  # the most that one run takes
+    chained: bool = False

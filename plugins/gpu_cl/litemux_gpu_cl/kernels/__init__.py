@@ -1,0 +1,1 @@
+"""The three kinds of kernel, each with its template and its choice of tilings."""

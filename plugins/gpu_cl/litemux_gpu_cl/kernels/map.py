@@ -1,0 +1,78 @@
+"""Kernels without an anchor: each thread computes a few neighbouring elements."""
+
+from functools import cached_property
+from typing import Any
+
+from litemux_gpu_cl.compiler.emitter import VECTOR_BYTES, Block
+from litemux_gpu_cl.compiler.index import variable
+from litemux_gpu_cl.compiler.nodes import Node
+from litemux_gpu_cl.compiler.plan import Grid
+from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, read_flat, render, streaming_cycles
+
+WINDOW_LOADS = 8
+
+
+class MapKernel:
+    """A tiling is (threads, lanes, pixels): a thread makes `lanes` channels of `pixels` pixels in a row."""
+
+    def __init__(self, root: Node, scope: Scope) -> None:
+        self.root, self.scope = root, scope
+        self.elements = root.size * scope.mode.items
+        self._blocks: dict[tuple[int, int], tuple[Block, list[str]]] = {}
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        return ("map", self.root.shape, self.root.dtype.itemsize, self._work(self._shapes[0]))
+
+    def candidates(self) -> list[tuple[float, Tiling]]:
+        full = self.scope.target.threads
+        tilings = [(threads, *shape) for threads in (full, full // 2, full // 4) for shape in self._shapes]
+        return sorted((self._cycles(tiling), tiling) for tiling in tilings)
+
+    def render(self, tiling: Tiling) -> Step:
+        threads, lanes, pixels = tiling
+        block, stores = self._emit(lanes, pixels)
+        units = -(-self.elements // (lanes * pixels))
+        body = render("map.cl", threads=threads, units=units, code=block.code(*stores))
+        return Step("map", self.root, body, list(block.function.offsets), self._grid(tiling))
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, int]]:
+        """The (lanes, pixels) to try."""
+        *_, width, channels = (1, 1, *self.root.shape)
+        loads = self._work((4, 1)).loads if self.root.size >= 4 else 0
+        widest = VECTOR_BYTES // self.scope.places[self.root].dtype.itemsize
+        if loads == 1 and widest > 4 and self._work((widest, 1)).instructions < 2 * widest:
+            return [(widest, 1)]
+        if channels % 4:
+            return [(1, 1), (4, 1)] if loads else [(1, 1)]
+        if loads < WINDOW_LOADS:
+            return [(4, 1)]
+        if self.elements < 4 * self.scope.target.compute_units * self.scope.target.threads:
+            return [(4, 1), (2, 1), (1, 1)]
+        return [(4, pixels) for pixels in (1, 2, 4) if width % pixels == 0]
+
+    def _grid(self, tiling: Tiling) -> Grid:
+        threads, lanes, pixels = tiling
+        return Grid(self.root.size // pixels, threads * lanes)
+
+    def _cycles(self, tiling: Tiling) -> float:
+        tiles = self._grid(tiling).tiles(self.scope.mode.items)
+        return streaming_cycles(self.scope, tiles, tiling[0], self._work((tiling[1], tiling[2])))
+
+    def _work(self, shape: tuple[int, int]) -> Work:
+        return Work.of(*self._emit(*shape))
+
+    def _emit(self, lanes: int, pixels: int) -> tuple[Block, list[str]]:
+        if (lanes, pixels) not in self._blocks:
+            block = Block(self.scope.function(), lanes, self.root)
+            unit = variable("unit", -(-self.elements // (lanes * pixels)))
+            channels = self.root.shape[-1] if pixels > 1 else lanes
+            first = unit // (channels // lanes) * (channels * pixels) + unit % (channels // lanes) * lanes
+            stores = []
+            for pixel in range(pixels):
+                flat = first + pixel * channels
+                values = [read_flat(block, self.root, flat + lane) for lane in range(lanes)]
+                stores.append(block.store(self.root, flat, values))
+            self._blocks[lanes, pixels] = block, stores
+        return self._blocks[lanes, pixels]

@@ -1,0 +1,1 @@
+"""Building, tuning and running plans on an OpenCL device."""

@@ -1,0 +1,94 @@
+"""Gets the executable for a graph and a way of running it: from the cache, or by compiling and tuning."""
+
+import logging
+import time
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyopencl as cl
+import xxhash
+from litemux.plugin import CompileError, Context, Graph, code_version
+
+from litemux_gpu_cl.compiler.plan import Artifact, Plan
+from litemux_gpu_cl.compiler.target import Mode, Target
+from litemux_gpu_cl.options import OpenCLOptions
+from litemux_gpu_cl.runtime.devices import Session, describe, raising
+from litemux_gpu_cl.runtime.executable import Executable, binary_of, link
+
+if TYPE_CHECKING:
+    from litemux_gpu_cl.compiler.lowering import Lowered
+
+log = logging.getLogger("litemux.gpu_cl")
+
+# Seconds that a whole first build may take if there is time to tune.
+BUDGETS = {"fast_single_answer": 0.0, "balanced": 10.0, "sustained_speed": 50.0}
+# Beyond these, launches are a small part of a run, and a chain is slow to build or too patient.
+MOST_CHAINED_LAYERS, MOST_CHAINED_CYCLES = 300, 3_000_000
+
+
+class Builder:
+    def __init__(self, graph: Graph, options: OpenCLOptions, context: Context, session: Session) -> None:
+        self._graph, self._options, self._context, self._session = graph, options, context, session
+        # Tuning for a CPU takes long and gains little, so it must be asked for.
+        is_idle = describe(session.device).kind == "cpu" and options.usage == "balanced"
+        self._budget = 0.0 if is_idle else BUDGETS[options.usage]
+
+    def executable(self, items: int = 1, chained: bool = False) -> Executable:
+        session, cache = self._session, self._context.cache
+        mode = Mode(self._options.arithmetic, items, chained)
+        facts = (session.model_name, session.driver, session.target, mode, self._budget)
+        key = [self._graph.digest, code_version("litemux_gpu_cl"), repr(facts)]
+        with raising(CompileError, "building the model"):
+            if executable := self._restore(key):
+                return executable
+            artifact, executable = self._compile(session.target, mode)
+            plan, binary = artifact.plan.to_json(), binary_of(executable)
+        # Two processes may tune the same model differently, so the parts are filed under their own plan.
+        part_key = [*key, xxhash.xxh3_128_hexdigest(plan + artifact.source.encode())]
+        cache.put("kernels", part_key, binary)
+        cache.put("weights", part_key, artifact.weights)
+        cache.put("plan", key, part_key[-1].encode() + b"\n" + plan)
+        return executable
+
+    def _restore(self, key: list[str]) -> Executable | None:
+        cache = self._context.cache
+        if (entry := cache.get("plan", key)) is None:
+            return None
+        version, plan = entry.split(b"\n", 1)
+        binary, weights = (cache.get(kind, [*key, version.decode()]) for kind in ("kernels", "weights"))
+        if binary is None or weights is None:
+            return None
+        try:
+            return link(self._session, Plan.from_json(plan), binary, weights)
+        except cl.Error as error:
+            log.info("the driver refused cached kernels, so they are built again: %s", error)
+            return None
+
+    @cached_property
+    def _lowered(self) -> "Lowered":
+        from litemux_gpu_cl.compiler.lowering import lower
+
+        return lower(self._graph, self._context.run_reference)
+
+    def _compile(self, target: Target, mode: Mode) -> tuple[Artifact, Executable]:
+        from litemux_gpu_cl.compiler.assembly import Assembler
+        from litemux_gpu_cl.runtime.tuning import Tuner
+
+        started = time.monotonic()
+        self._context.progress(f"building kernels for {self._session.device.name}")
+        assembler = Assembler(self._lowered, target, mode)
+        if mode.chained and (
+            len(assembler.layers) > MOST_CHAINED_LAYERS or assembler.cycles() > MOST_CHAINED_CYCLES
+        ):
+            return self._compile(target, replace(mode, chained=False))
+        tuner = Tuner(assembler, self._session, self._context.cache, self._context.progress)
+        artifact, executable = tuner.build(self._budget, started)
+        # On some devices a kernel that needs many registers allows fewer threads than the device does.
+        allowed = min(
+            kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device)
+            for kernel in executable.program.all_kernels()
+        )
+        if allowed < target.threads and not target.ptx:
+            return self._compile(replace(target, threads=1 << (allowed.bit_length() - 1)), mode)
+        return artifact, executable

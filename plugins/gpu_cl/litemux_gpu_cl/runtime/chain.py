@@ -1,0 +1,113 @@
+"""Runs a whole model in one launch, which reads its inputs from host memory and writes its outputs there."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+from litemux.plugin import Array
+
+from litemux_gpu_cl.compiler.plan import GATE_STRIDE
+from litemux_gpu_cl.runtime.executable import Executable
+from litemux_gpu_cl.runtime.host_memory import HostBlock
+
+# Large outputs are handed over in the block that the kernel wrote, while few enough blocks are out.
+SMALLEST_LOAN, MOST_LOANS = 64 * 1024, 4
+_OUTBOX, _PARITY, _STAMPS = 3, 5, 6
+_PARITIES = (np.int32(0), np.int32(1))
+
+
+class Stalled(Exception):
+    """Some work-groups waited in vain for others, so the run's outputs are void."""
+
+
+class Chain:
+    def __init__(self, executable: Executable) -> None:
+        self.executable = executable
+        self.plan = plan = executable.plan
+        self._session = session = executable.session
+        self._queue = queue = session.queue()
+        self._arena = executable.new_arena(queue)
+        self._inbox = HostBlock(session, queue, plan.inbox_bytes, shared=True)
+        self._inputs = [slot.view(self._inbox.memory) for slot in plan.inputs]
+        self._outbox = self._new_outbox()
+        self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
+        self._loans: list[HostBlock] = []
+        # Two sets, and room for a stalled group to open as many gates again.
+        self._gates = cl.Buffer(
+            session.context, cl.mem_flags.READ_WRITE, 3 * 4 * GATE_STRIDE * (plan.calls[-1].level + 1)
+        )
+        self._parity = 0
+        self._close_gates()
+        self._sizes = (plan.chain_groups * plan.threads,), (plan.threads,)
+        self._kernel = cl.Kernel(executable.program, "chain")
+        buffers = self._arena, executable.weights, self._inbox.buffer, self._outbox.buffer, self._gates
+        for position, argument in enumerate((*buffers, _PARITIES[0], None)):
+            self._kernel.set_arg(position, argument)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        for staged, array in zip(self._inputs, inputs, strict=True):
+            staged[...] = array
+        if self.plan.outbox_bytes >= SMALLEST_LOAN and (block := self._free_loan()):
+            self._launch(block)
+            memory = block.lend()
+            outputs = [slot.view(memory) for slot in self.plan.outputs]
+        else:
+            self._launch(self._outbox)
+            outputs = [output.copy() for output in self._outputs]
+        if faults := len(self.plan.faults):
+            self.executable.raise_faults(outputs[-faults:])
+            del outputs[-faults:]
+        return outputs
+
+    def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
+        """Return the outputs, and each step's median seconds from the end of the level before it."""
+        stamps = np.zeros((runs, len(self.plan.calls) + 1), np.uint32)  # the last is the start of the launch
+        buffer = cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, stamps[0].nbytes)
+        self._kernel.set_arg(_STAMPS, buffer)
+        try:
+            for row in stamps:
+                cl.enqueue_copy(self._queue, buffer, row)
+                outputs = self.run(inputs)
+                cl.enqueue_copy(self._queue, row, buffer)
+        finally:
+            self._kernel.set_arg(_STAMPS, None)
+        ends = stamps.astype(np.int64)
+        levels = np.array([call.level for call in self.plan.calls])
+        starts = np.stack(
+            [
+                ends[:, -1],
+                *(ends[:, :-1][:, levels == level].max(1, initial=0) for level in range(levels[-1])),
+            ],
+            1,
+        )
+        return outputs, np.median(ends[:, :-1] - starts[:, levels], 0) * 1e-9
+
+    def _launch(self, outbox: HostBlock) -> None:
+        kernel = self._kernel
+        kernel.set_arg(_OUTBOX, outbox.buffer)
+        kernel.set_arg(_PARITY, _PARITIES[self._parity])
+        with self._session.chain_lock:
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, *self._sizes)
+            self._parity ^= 1
+            event.wait()
+        if outbox.memory[0]:
+            outbox.memory[0] = 0
+            self._close_gates()
+            raise Stalled
+
+    def _close_gates(self) -> None:
+        cl.enqueue_fill_buffer(self._queue, self._gates, np.uint32(0), 0, self._gates.size)
+
+    def _new_outbox(self) -> HostBlock:
+        block = HostBlock(self._session, self._queue, self.plan.outbox_bytes, shared=True)
+        block.memory[0] = 0
+        return block
+
+    def _free_loan(self) -> HostBlock | None:
+        for block in self._loans:
+            if not block.is_lent:
+                return block
+        if len(self._loans) == MOST_LOANS:
+            return None
+        self._loans.append(self._new_outbox())
+        return self._loans[-1]

@@ -1,0 +1,66 @@
+"""Host memory that the device can reach without the driver staging it."""
+
+import ctypes
+import os
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from litemux.plugin import Array, DeviceError
+
+from litemux_gpu_cl.runtime.devices import Session
+
+# cl_nv_create_buffer: CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
+_ON_HOST_AND_PINNED = 3
+
+
+class HostBlock:
+    """Pinned memory. If `shared`, kernels take its `buffer` and use the very bytes that `memory` shows."""
+
+    def __init__(self, session: Session, queue: cl.CommandQueue, nbytes: int, shared: bool = False) -> None:
+        if shared and session.target.ptx:
+            self.buffer = _nvidia_host_buffer(session, nbytes)
+        else:
+            self.buffer = cl.Buffer(
+                session.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes
+            )
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        self.memory: Array = cl.enqueue_map_buffer(queue, self.buffer, access, 0, (nbytes,), np.uint8)[0]
+        self._loan: weakref.ref[Array] | None = None
+
+    @property
+    def is_lent(self) -> bool:
+        return self._loan is not None and self._loan() is not None
+
+    def lend(self) -> Array:
+        """Return the memory as an array. The block counts as lent while that or any view of it lives."""
+        loan = np.frombuffer(self.memory.data, np.uint8)
+        self._loan = weakref.ref(loan)
+        return loan
+
+
+def _nvidia_host_buffer(session: Session, nbytes: int) -> cl.Buffer:
+    status = ctypes.c_int()
+    create = _extension(session.device.platform.int_ptr)
+    handle = create(
+        session.context.int_ptr, cl.mem_flags.READ_WRITE, _ON_HOST_AND_PINNED, nbytes, None, status
+    )
+    if not handle:
+        raise DeviceError(f"the driver could not pin {nbytes:,} bytes of host memory (error {status.value})")
+    return cl.Buffer.from_int_ptr(handle, retain=False)
+
+
+@cache
+def _extension(platform: int) -> Any:
+    """pyopencl does not wrap clCreateBufferNV, but the loader that it links can look it up."""
+    address, flags = ctypes.c_void_p, ctypes.c_uint64
+    look_up = ctypes.CDLL(
+        "OpenCL.dll" if os.name == "nt" else cl._cl.__file__
+    ).clGetExtensionFunctionAddressForPlatform
+    look_up.restype, look_up.argtypes = address, (address, ctypes.c_char_p)
+    signature = ctypes.CFUNCTYPE(
+        address, address, flags, flags, ctypes.c_size_t, address, ctypes.POINTER(ctypes.c_int)
+    )
+    return signature(look_up(platform, b"clCreateBufferNV"))
