@@ -21,6 +21,7 @@ _FORMS = {
     "A123456! > A": "SOFTMAX LOG_SOFTMAX",
     "T1234 > T": "L2_NORMALIZATION",
     "T T > A": "MUL",
+    "T T > T": "MATRIX_SET_DIAG",
     "T T > B": "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
     "B T T > T": "SELECT SELECT_V2",
     "T T* > T": "ADD_N CONCATENATION PACK",
@@ -36,7 +37,7 @@ _FORMS = {
     "F > F": "FAKE_QUANT",
     "A L! > L": "ARG_MAX ARG_MIN",
     "T A? > T": "RESHAPE",
-    "T > T": "SQUEEZE DENSIFY",
+    "T > T": "SQUEEZE DENSIFY MATRIX_DIAG",
     "T L! > T": "EXPAND_DIMS",
     "T L1 > T": "TRANSPOSE TILE BROADCAST_TO",
     "T N > T": "GATHER GATHER_ND",
@@ -67,7 +68,7 @@ _MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
 def check_op(op: Op) -> None:
     """Judge an op by the shapes of its inputs and the types of its inputs and outputs."""
     if not op.is_custom:
-        for check in (_form, _options, _scales, *_CHECKS.get(op.type, ())):
+        for check in (_form, _strings, _options, _scales, *_CHECKS.get(op.type, ())):
             for fault in check(op):
                 raise ModelError(f"{op.label} {fault}")
 
@@ -104,6 +105,12 @@ def _fits(tensor: Tensor, slot: str) -> bool:
     )
 
 
+def _strings(op: Op) -> Iterator[str]:
+    makes_strings = any(tensor.dtype.kind == "S" for tensor in op.outputs)
+    if makes_strings and not op.callees and not any(tensor.dtype.kind in "SV" for tensor in op.operands):
+        yield "cannot make strings from numbers"
+
+
 def _options(op: Op) -> Iterator[str]:
     for key, value in op.options.items():
         if _POSITIVE_OPTION.match(key) and not 0 < value < _MAX_OPTION:
@@ -137,6 +144,13 @@ def _sum_scales(op: Op) -> Iterator[str]:
         headroom = 2 ** (19 if dtype.itemsize == 1 else 14)
         if min(a, b) <= 0 or max(a, b) >= headroom * out:
             yield f"cannot work with the scales {a}, {b} and {out}"
+
+
+def _has_scales(op: Op) -> Iterator[str]:
+    for tensor in (*op.operands, *op.outputs):
+        q = tensor.quantization
+        if _is_narrow_integer(tensor) and not (q and q.scale.any()):
+            yield f"needs a scale for {tensor.name!r}"
 
 
 def _compared_scales(op: Op) -> Iterator[str]:
@@ -179,6 +193,7 @@ def _one_per_axis(op: Op) -> Iterator[str]:
 _CHECKS: dict[str, list[Callable[[Op], Iterator[str]]]] = {}
 for _check, _ops in {
     _sum_scales: "ADD SUB",
+    _has_scales: "QUANTIZE SQUARED_DIFFERENCE",
     _compared_scales: _FORMS["T T > B"],
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",

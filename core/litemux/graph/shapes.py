@@ -47,6 +47,11 @@ def resolve(
 def verify(model: ModelFile, custom_ops: Mapping[str, CustomOp] | None = None) -> None:
     """Raise `ModelError` for an op that would crash LiteRT. What LiteRT refuses cleanly is left to it."""
     entries = {model.graphs[0], *(signature.graph for signature in model.signatures.values())}
+    for tensor in (tensor for graph in entries for tensor in (*graph.inputs, *graph.outputs)):
+        if tensor.dtype.names:
+            raise ModelError(
+                f"{tensor.name!r} is a {tensor.dtype.names[0]}, which no array can pass in or out"
+            )
     for graph in sorted(model.graphs, key=lambda graph: graph.depth):  # callees first
         with suppress(Unprepared):
             try:
