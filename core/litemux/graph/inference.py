@@ -12,7 +12,6 @@ from litemux.graph import limits
 from litemux.graph.ir import Graph, Op, Shape, Tensor
 from litemux.graph.op_checks import check_op
 
-_LITERT_ERRORS = (RuntimeError, ValueError, MemoryError)
 _UNKNOWN = (0,)  # see `_probe`
 # The operand that states the output's shape outright, if it is a constant without -1.
 _STATED_SHAPE = {"RESHAPE": 1, "BROADCAST_TO": 1, "SLICE": 2}
@@ -47,7 +46,7 @@ def _probe_quietly(ops: Sequence[Op]) -> bool:
         for op in ops:  # by their declared shapes, which may be stale: a failure here is no verdict yet
             check_op(op)
         return _probe(ops)
-    except _LITERT_ERRORS:
+    except ModelError:
         return False
 
 
@@ -65,12 +64,10 @@ def _infer_one(op: Op, custom_ops: Mapping[str, CustomOp], resized: bool) -> Non
         try:
             if not _probe([op]):
                 _mark_dynamic(op)
-        except _LITERT_ERRORS as error:
+        except Unprepared as error:
             if not op.is_custom:  # which may be one that only a backend knows
-                shapes_in = ", ".join(f"{t.dtype}{list(t.shape)}" for t in op.operands)
-                raise Unprepared(
-                    f"{op.label} cannot take {shapes_in}: {' '.join(str(error).split())}"
-                ) from error
+                given = ", ".join(f"{t.dtype}{list(t.shape)}" for t in op.operands)
+                raise Unprepared(f"{op.label} cannot take {given}: {error}") from error
             _trust_file(op, resized)
     else:
         _trust_file(op, resized)
@@ -84,9 +81,9 @@ def _trust_file(op: Op, resized: bool) -> None:
 
 
 def _mark_dynamic(op: Op) -> None:
-    stated = op.inputs[_STATED_SHAPE[op.type] :][:1] if op.type in _STATED_SHAPE else []
-    if stated and stated[0] and stated[0].data is not None and (stated[0].data >= 0).all():
-        _settle(op.outputs, [tuple(stated[0].data.ravel().tolist())])
+    stated = op.value(_STATED_SHAPE[op.type]) if op.type in _STATED_SHAPE else None
+    if stated is not None and stated.ndim == 1 and stated.dtype.kind == "i" and (stated >= 0).all():
+        _settle(op.outputs, [tuple(stated.tolist())])
     else:
         for tensor in op.outputs:
             tensor.dynamic = True
@@ -98,13 +95,11 @@ def _settle(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> None:
         limits.check_shape(shape)
 
 
-def _stand_in(op: Op, blank: Mapping[Tensor, Tensor]) -> Op:
-    inputs = [tensor and blank.get(tensor, tensor) for tensor in op.inputs]
-    if op.type in _HEAVY:
-        inputs = [
-            t if not t or t.data is None or t.bits or t.sparse else replace(t, data=None) for t in inputs
-        ]
-    return replace(op, inputs=inputs, outputs=[blank[tensor] for tensor in op.outputs])
+def _without_weights(op: Op) -> Op:
+    weights = (
+        t for t in op.operands if op.type in _HEAVY and t.data is not None and not (t.bits or t.sparse)
+    )
+    return op.on({tensor: replace(tensor, data=None) for tensor in weights})
 
 
 def _probe(ops: Sequence[Op]) -> bool:
@@ -114,12 +109,15 @@ def _probe(ops: Sequence[Op]) -> bool:
     """
     # Some kernels believe a declared shape, so declare none.
     blank = {t: replace(t, shape=_UNKNOWN, shape_signature=(-1,)) for op in ops for t in op.outputs}
-    copies = [_stand_in(op, blank) for op in ops]
+    copies = [_without_weights(op.on(blank)) for op in ops]
     start, end = (Tensor("end", shape, np.dtype(np.float32)) for shape in ((1,), _UNKNOWN))
     graph = Graph.of([*copies, Op("NEG", [start], [end])], {end})
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=graph.to_tflite(), experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
+    try:
+        interpreter = Interpreter(model_content=graph.to_tflite(), experimental_op_resolver_type=kernels)
+        interpreter.allocate_tensors()
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise Unprepared(" ".join(str(error).split())) from error
     details = {found["index"]: found for found in interpreter.get_tensor_details()}
     found = {tensor: details[index] for index, tensor in enumerate(graph.tensors()) if index in details}
     if tuple(found[end]["shape"]) == _UNKNOWN:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -110,6 +110,16 @@ class Op:
         """The inputs that are present."""
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    def value(self, position: int) -> Array | None:
+        """The input at `position`, if it is a constant."""
+        tensor = self.inputs[position] if position < len(self.inputs) else None
+        return None if tensor is None else tensor.data
+
+    def on(self, tensors: Mapping[Tensor, Tensor]) -> Op:
+        """A copy that uses the replacements in `tensors`."""
+        inputs = [tensor and tensors.get(tensor, tensor) for tensor in self.inputs]
+        return replace(self, inputs=inputs, outputs=[tensors.get(tensor, tensor) for tensor in self.outputs])
+
     @property
     def callees(self) -> list[Graph]:
         values = (value if isinstance(value, tuple) else (value,) for value in self.options.values())
@@ -160,6 +170,13 @@ class Graph:
                 kept.append(op)
                 needed.update(op.operands)
         return Graph(self.inputs, self.outputs, kept[::-1])
+
+    def with_distinct_names(self) -> Graph:
+        """A copy for runtimes that find tensors by name, which a file need not keep unique."""
+        new = {tensor: replace(tensor, name=f"t{number}") for number, tensor in enumerate(self.tensors())}
+        return Graph(
+            [new[t] for t in self.inputs], [new[t] for t in self.outputs], [op.on(new) for op in self.ops]
+        )
 
     def with_callees(self) -> list[Graph]:
         """This graph, then each one that it calls, directly or not."""

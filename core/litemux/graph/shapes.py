@@ -139,9 +139,8 @@ def _evaluate(op: Op, budget: int) -> list[Array] | None:
     if op.callees or op.stateful or any(t.bits or t.dtype.kind in "SV" for t in op.outputs):
         return None
     allowed = min(budget, max(_SMALL, _GROWTH * sum(t.nbytes for t in set(op.operands))))
-    if op.type == "DENSIFY" or (
-        op.type == "DEQUANTIZE" and source.dtype == np.float16
-    ):  # spare LiteRT's cost
+    widens_halves = op.type == "DEQUANTIZE" and source.dtype == np.float16
+    if widens_halves or op.type == "DENSIFY":  # hundreds in a model, and far quicker without LiteRT
         return [source.data.astype(result.dtype, copy=False)] if source.nbytes <= budget else None
     infer([op], {})
     if any(t.dynamic for t in op.outputs) or sum(t.nbytes for t in op.outputs) > allowed:

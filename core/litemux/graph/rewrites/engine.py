@@ -6,11 +6,10 @@ equals its output, or None. It never removes or changes an op: those left withou
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from litemux.graph.ir import Array, Graph, Op, Tensor, reshape
+from litemux.graph.ir import Graph, Op, Tensor, reshape
 
 
 class Upstream:
@@ -30,12 +29,6 @@ class Upstream:
 
 
 Rule = Callable[[Op, Upstream], list[Op] | Tensor | None]
-
-
-def value(op: Op, position: int) -> Array | None:
-    """The input at `position`, if it is a constant."""
-    tensor = op.inputs[position] if position < len(op.inputs) else None
-    return None if tensor is None else tensor.data
 
 
 def keeps_encoding(op: Op) -> bool:
@@ -61,12 +54,11 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     readers = upstream.readers
     readers.update([*graph.outputs, *(tensor for op in graph.ops for tensor in op.operands)])
     exposed = set(graph.outputs)
-    aliases: dict[Tensor | None, Tensor] = {}
+    aliases: dict[Tensor, Tensor] = {}
     done: list[Op] = []
     waiting = graph.ops[::-1]
     while waiting:
-        op = waiting.pop()
-        op = replace(op, inputs=[aliases.get(tensor, tensor) for tensor in op.inputs])
+        op = waiting.pop().on(aliases)
         if not _is_plain(op):
             done.append(op)
             continue

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from litemux.graph.ir import ACTIVATION_RANGES, Op, constant
-from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources, value
+from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources
 
 _ACTIVATION = "fused_activation_function"
 # The axis of the weights that runs over output channels.
@@ -19,7 +19,7 @@ def fold_padding(op: Op, upstream: Upstream) -> list[Op] | None:
     pad = upstream.producer(op.inputs[0], "PAD")
     if not pad or len(pad.inputs) != 2 or not keeps_encoding(pad):
         return None
-    source, amounts = pad.operands[0], value(pad, 1)
+    source, amounts = pad.operands[0], pad.value(1)
     if amounts is None or amounts[[0, 3]].any():
         return None
     for axis, letter in ((1, "h"), (2, "w")):
@@ -36,8 +36,8 @@ def fold_scale_or_shift(op: Op, upstream: Upstream) -> list[Op] | None:
     """A float convolution, then arithmetic with one constant for each channel."""
     if op.type not in ("ADD", "SUB", "MUL", "DIV") or op.options[_ACTIVATION] not in ACTIVATION_RANGES:
         return None
-    side = int(op.type in ("ADD", "MUL") and value(op, 0) is not None)
-    conv, operand = upstream.private_producer(op.inputs[side], *_CHANNEL_AXIS), value(op, 1 - side)
+    side = int(op.type in ("ADD", "MUL") and op.value(0) is not None)
+    conv, operand = upstream.private_producer(op.inputs[side], *_CHANNEL_AXIS), op.value(1 - side)
     if (
         not conv
         or operand is None
@@ -50,7 +50,7 @@ def fold_scale_or_shift(op: Op, upstream: Upstream) -> list[Op] | None:
         return None
     if weights.data is None or weights.sparse or any(t.data is None for t in conv.operands[2:]):
         return None
-    bias = value(conv, 2)
+    bias = conv.value(2)
     apply = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply, "DIV": np.divide}[op.type]
     with np.errstate(all="ignore"):
         bias = apply(np.zeros(channels, np.float32) if bias is None else bias.ravel(), operand.ravel())

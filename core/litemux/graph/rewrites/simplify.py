@@ -3,7 +3,7 @@
 import numpy as np
 
 from litemux.graph.ir import Op, Tensor, reshape
-from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources, value
+from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources
 
 _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _IDENTITY_IF_SAME_SHAPE = {
@@ -22,11 +22,11 @@ def drop_no_op(op: Op, upstream: Upstream) -> Tensor | None:
 
 
 def _is_identity(op: Op) -> bool:
-    if op.type == "TRANSPOSE" and (order := value(op, 1)) is not None:
+    if op.type == "TRANSPOSE" and (order := op.value(1)) is not None:
         return np.array_equal(order, np.arange(order.size))
-    if op.type == "STRIDED_SLICE" and (strides := value(op, 3)) is not None:
+    if op.type == "STRIDED_SLICE" and (strides := op.value(3)) is not None:
         return bool((strides > 0).all())
-    if op.type in _NEUTRAL_OPERAND and (operand := value(op, 1)) is not None:
+    if op.type in _NEUTRAL_OPERAND and (operand := op.value(1)) is not None:
         return op.outputs[0].quantization is None and bool((operand == _NEUTRAL_OPERAND[op.type]).all())
     return op.type in _IDENTITY_IF_SAME_SHAPE or (op.type == "CONCATENATION" and len(op.inputs) == 1)
 

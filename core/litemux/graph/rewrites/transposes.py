@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from litemux.graph.ir import ELEMENTWISE_OPS, Op, Tensor, constant, reshape
-from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources, value
+from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources
 
 Order = list[int]  # axis i of a transpose's output is axis order[i] of its input
 
@@ -27,7 +27,7 @@ _NAMES_AXES = {"SPLIT": [0], "SPLIT_V": [2]} | {name: [1] for name in (*_REDUCTI
 
 
 def _order(transpose: Op | None) -> Order | None:
-    if transpose and (order := value(transpose, 1)) is not None and keeps_encoding(transpose):
+    if transpose and (order := transpose.value(1)) is not None and keeps_encoding(transpose):
         return [axis % order.size for axis in order.tolist()]
     return None
 
@@ -68,7 +68,7 @@ def sink_transpose(op: Op, upstream: Upstream) -> list[Op] | None:
         if moved.inputs[position] is None:
             return None
     if op.type in _REDUCTIONS and not op.options["keep_dims"]:
-        axes = value(moved, 1)
+        axes = moved.value(1)
         kept = [axis for axis in order if axes is not None and axis not in axes]
         order = [sorted(kept).index(axis) for axis in kept]
     if any(len(tensor.shape) != len(order) for tensor in op.outputs):
@@ -116,11 +116,11 @@ def _with_axes_moved(op: Op, order: Order) -> Op | None:
         for mask in ("begin_mask", "end_mask"):
             moved.options[mask] = sum((op.options[mask] >> i & 1) << axis for i, axis in enumerate(order))
     for position in _PER_AXIS.get(op.type, ()):
-        if (entries := value(op, position)) is None or len(entries) != len(order):
+        if (entries := op.value(position)) is None or len(entries) != len(order):
             return None
         moved.inputs[position] = constant(op.operands[position].name, entries[_inverse(order)])
     for position in _NAMES_AXES.get(op.type, ()):
-        if (axes := value(op, position)) is None:
+        if (axes := op.value(position)) is None:
             return None
         moved.inputs[position] = constant(
             op.operands[position].name, np.asarray(np.take(order, axes), axes.dtype)
