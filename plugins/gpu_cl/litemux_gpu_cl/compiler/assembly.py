@@ -1,18 +1,20 @@
 """Puts the chosen steps of all layers together into one program, one arena and one block of weights."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from litemux.plugin import CompileError
 
 from litemux_gpu_cl.compiler import memory
-from litemux_gpu_cl.compiler.choices import Choice, LayerChoices, storage_type
+from litemux_gpu_cl.compiler.choices import Choice, LayerChoices, crowding, storage_type
 from litemux_gpu_cl.compiler.emitter import FILL_BYTES, Place
 from litemux_gpu_cl.compiler.fusion import fuse
 from litemux_gpu_cl.compiler.lowering import Lowered
 from litemux_gpu_cl.compiler.nodes import Constant, Map, Matmul, Node, Reduce, walk
-from litemux_gpu_cl.compiler.plan import GATE_STRIDE, Artifact, Call, Plan, Slot
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Artifact, Call, Plan, Slot
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.compiler.tensors import copy
 from litemux_gpu_cl.kernels.base import Scope, Step, render
@@ -21,7 +23,6 @@ from litemux_gpu_cl.kernels.base import Scope, Step, render
 LARGEST_BUFFER = 2**31 - 1
 # Polls, of about half a microsecond each, before a work-group of a chain stops waiting.
 PATIENCE = 200_000
-REHEARSE = False
 
 
 class Scheduled(NamedTuple):
@@ -32,6 +33,7 @@ class Scheduled(NamedTuple):
 
 class Assembler:
     def __init__(self, lowered: Lowered, target: Target, mode: Mode) -> None:
+        target = replace(target, threads=target.chain_threads) if mode.chained else target
         self.target, self.mode, self.lowered = target, mode, lowered
         self.outputs: list[Node] = []
         for node in lowered.outputs:
@@ -47,7 +49,11 @@ class Assembler:
                 "arena", layer.root.dtype if is_exact else storage_type(layer.root, mode)
             )
         self.places = places | {node: Place("mailbox", node.dtype) for node in self.outputs}
-        self.layers = [LayerChoices(layer, Scope(target, mode, self.places)) for layer in layers]
+        crowds = crowding(layers) if mode.chained else [1] * len(layers)
+        self.layers = [
+            LayerChoices(layer, Scope(target, mode, self.places, max(target.compute_units // crowd, 1)))
+            for layer, crowd in zip(layers, crowds, strict=True)
+        ]
         # Like layers share their candidates, their tuning and so their code.
         self.kinds = {layer.key: layer for layer in reversed(self.layers)}
 
@@ -60,8 +66,8 @@ class Assembler:
 
     def assemble(self, choices: Mapping[str, Choice]) -> Artifact:
         schedule = self._schedule(choices)
-        inputs, inbox_bytes = self._slots(self.lowered.inputs, 0)
-        outputs, outbox_bytes = self._slots(self.outputs, memory.ALIGNMENT)
+        inputs, inbox_bytes = self._slots(self.lowered.inputs)
+        outputs, outbox_bytes = self._slots(self.outputs)
         offsets = {
             node: slot.offset
             for node, slot in zip([*self.lowered.inputs, *self.outputs], inputs + outputs, strict=True)
@@ -89,7 +95,7 @@ class Assembler:
         plan = Plan(
             items=self.mode.items,
             threads=self.target.threads,
-            chain_groups=self.target.resident_groups * self.mode.chained,
+            chain_groups=self.target.compute_units * self.mode.chained,
             arena_bytes=FILL_BYTES + arena_bytes,
             live_bytes=memory.peak(list(lifetimes.values())),
             inbox_bytes=inbox_bytes,
@@ -101,7 +107,7 @@ class Assembler:
             calls=calls,
         )
         steps = [step for _, step in functions.values()]
-        chain = self._chain(calls) if self.mode.chained else None
+        chain = self._chain(plan, schedule) if self.mode.chained else None
         return Artifact(
             plan, render("program.cl", target=self.target, functions=steps, chain=chain), bytes(weights)
         )
@@ -139,12 +145,12 @@ class Assembler:
             return node.data.nbytes
         return node.size * self.mode.items * self._place(node).dtype.itemsize
 
-    def _slots(self, nodes: Sequence[Node], offset: int) -> tuple[list[Slot], int]:
-        slots = []
+    def _slots(self, nodes: Sequence[Node]) -> tuple[list[Slot], int]:
+        slots, offset = [], memory.ALIGNMENT  # a box starts with its status word
         for node in nodes:
             slots.append(Slot(offset, node.shape, node.dtype.name))
             offset += memory.aligned(self._nbytes(node))
-        return slots, max(offset, memory.ALIGNMENT)
+        return slots, offset
 
     def _describe(self, step: Step) -> tuple[str, tuple[int, ...], int, int]:
         """A step's name, the file's ops in it, and the least bytes and operations that it takes."""
@@ -171,23 +177,26 @@ class Assembler:
                 f"the model needs {total:,} bytes; the device has {self.target.memory_bytes:,}"
             )
 
-    def _chain(self, calls: Sequence[Call]) -> dict[str, object]:
-        groups = self.target.resident_groups
+    def _chain(self, plan: Plan, schedule: Sequence[Scheduled]) -> dict[str, object]:
+        groups = plan.chain_groups
         arrivals: Counter[int] = Counter()
+        inputs = dict(zip(self.lowered.arrivals, plan.inputs, strict=True))
         links = []
         dealt = 0
-        for call in calls:
+        for call, (_, _, step) in zip(plan.calls, schedule, strict=True):
             tiles = call.grid.tiles(1)
-            links.append(
-                vars(call)
-                | {"first_group": dealt % groups, "tiles": tiles, "expected": arrivals[call.level - 1]}
-            )
+            expected = str(arrivals[call.level - 1])
+            if slot := inputs.get(step.root):
+                lines = call.grid.work_per_tile * step.root.dtype.itemsize / memory.ALIGNMENT
+                expected = f"{slot.offset // memory.ALIGNMENT} + (tile + 1) * {math.ceil(lines)}"
+            links.append(vars(call) | {"first_group": dealt % groups, "tiles": tiles, "expected": expected})
             arrivals[call.level] += min(tiles, groups)
             dealt += tiles
+        levels = plan.calls[-1].level + 1
         return {
             "links": links,
-            "levels": calls[-1].level + 1,
+            "levels": levels,
             "gate_stride": GATE_STRIDE,
             "patience": PATIENCE,
-            "rehearse": REHEARSE,
+            "all_arrived": ALL_ARRIVED,
         }

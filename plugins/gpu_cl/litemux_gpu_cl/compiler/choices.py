@@ -1,13 +1,14 @@
 """The ways in which one layer can be run."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
+from collections.abc import Sequence
 from functools import cached_property
 
 import xxhash
 
 from litemux_gpu_cl.compiler.emitter import Place
 from litemux_gpu_cl.compiler.fusion import Layer
-from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, DType, Matmul, Node, Reduce
+from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, DType, Matmul, Node, Reduce, walk
 from litemux_gpu_cl.compiler.target import Mode
 from litemux_gpu_cl.kernels.base import Kernel, Scope, Step, Tiling
 from litemux_gpu_cl.kernels.map import MapKernel
@@ -19,11 +20,23 @@ Choice = tuple[Tiling, ...]
 
 # Smaller tensors gain nothing from half storage, and are often statistics that need the range.
 SMALLEST_HALF_TENSOR = 4096
+MOST_CROWDED = 8
 
 
 def storage_type(node: Node, mode: Mode) -> DType:
     is_halved = mode.precision != "fp32" and node.dtype == FLOAT32 and node.size >= SMALLEST_HALF_TENSOR
     return FLOAT16 if is_halved else node.dtype
+
+
+def crowding(layers: Sequence[Layer]) -> list[int]:
+    """For each layer of a chain, about how many of its size run beside it, itself included."""
+    levels: dict[Node, int] = {}
+    totals: Counter[int] = Counter()
+    for layer in layers:
+        read = (operand for node in walk([layer.root], levels) for operand in node.inputs)
+        levels[layer.root] = 1 + max((levels[node] for node in read if node in levels), default=0)
+        totals[levels[layer.root]] += layer.root.size
+    return [min(round(totals[levels[layer.root]] / layer.root.size), MOST_CROWDED) for layer in layers]
 
 
 class LayerChoices:
@@ -36,7 +49,7 @@ class LayerChoices:
     @cached_property
     def key(self) -> str:
         """Equal for layers that the same choice suits, in any model."""
-        facts = (self.fused.signature, self.layer.operand is None)
+        facts = (self.fused.signature, self.layer.operand is None, self.scope.compute_units)
         return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
     @cached_property

@@ -86,6 +86,16 @@ class Line(NamedTuple):
     expression: str
 
 
+class Store(NamedTuple):
+    type: str
+    address: str
+    value: str
+
+    @property
+    def statement(self) -> str:
+        return f"*({self.address}) = {self.value};"
+
+
 class Load(NamedTuple):
     """Where a value was read, unchanged, from memory."""
 
@@ -162,16 +172,17 @@ class Block:
     def place(self, node: Node) -> Place:
         return Place("weights", node.dtype) if isinstance(node, Constant) else self.function.places[node]
 
-    def store(self, node: Node, flat: Index, values: Sequence[str]) -> str:
+    def store(self, node: Node, flat: Index, values: Sequence[str]) -> Store:
         dtype = self.place(node).dtype
-        target = self.element(node, flat, len(values))
+        address = self.element(node, flat, len(values))
         if dtype.itemsize * len(values) == VECTOR_BYTES and (source := self.copy_source(values, dtype)):
-            return f"*(__global uint4 *)({target}) = {self.let('uint4', f'*(__global uint4 *)({source})')};"
+            return Store(
+                "uint4", f"(__global uint4 *)({address})", self.let("uint4", f"*(__global uint4 *)({source})")
+            )
         scalar = _STORED_TYPES[dtype.name]
-        parts = ", ".join(
-            f"to_half({value})" if dtype == FLOAT16 else f"({scalar}){value}" for value in values
-        )
-        return f"*({target}) = ({vector_type(scalar, len(values))})({parts});"
+        parts = ", ".join(f"to_half({v})" if dtype == FLOAT16 else f"({scalar}){v}" for v in values)
+        c_type = vector_type(scalar, len(values))
+        return Store(c_type, address, f"({c_type})({parts})")
 
     def copy_source(self, values: Sequence[str], dtype: DType) -> str | None:
         """The address of the vector of `dtype` that `values` are, if they are nothing more."""

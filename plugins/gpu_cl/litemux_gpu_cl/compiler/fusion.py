@@ -112,10 +112,10 @@ def _inline(node: Node, uses: dict[object, Use], cone_weight: int, items: int) -
     if any(use.depth >= MAX_DEPTH for use in uses.values()):
         return False
     copies = sum(use.copies for use in uses.values())
-    if isinstance(node, View):
-        return len(uses) <= MAX_DEPTH
-    assert isinstance(node, Map)
     repeats = sum(use.evaluations for use in uses.values()) - node.size
+    if isinstance(node, View):
+        return len(uses) <= MAX_DEPTH and not (node.scatters and repeats > 2 * node.size)
+    assert isinstance(node, Map)
     if repeats <= 0:
         return copies == 1 or copies * max(node.weight, node.taps) <= MAX_CODE
     extra = max(cone_weight - LOAD_WEIGHT, 1)

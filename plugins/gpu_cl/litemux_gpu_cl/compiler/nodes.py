@@ -58,6 +58,7 @@ class View(Node):
     locate: Callable[[Cursor, Coordinates], Coordinates]
     fill: float | None = None
     keeps_order: bool = False
+    scatters: bool = False  # neighbours here are far apart in the input
 
     def is_aligned(self, operand: Node) -> bool:
         return self.keeps_order

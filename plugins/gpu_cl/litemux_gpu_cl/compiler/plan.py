@@ -8,6 +8,7 @@ import numpy as np
 from litemux.plugin import Array
 from pydantic import TypeAdapter
 
+ALL_ARRIVED = 1 << 29  # in place of a count of inbox lines
 GATE_STRIDE = 32  # words, so that each gate has a cache line of its own
 
 

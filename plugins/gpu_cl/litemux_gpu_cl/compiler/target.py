@@ -16,20 +16,11 @@ class Target:
     buffer_bytes: int
     memory_bytes: int
     ptx: int = 0  # the compute capability, where kernels may hold inline PTX
-    can_chain: bool = False  # one launch can run a whole model, reading and writing host memory
+    chain_threads: int = 0  # if not 0, one launch can run a whole model, with work-groups of this size
 
     @property
     def has_tensor_cores(self) -> bool:
         return self.ptx >= AMPERE
-
-    @property
-    def groups_per_unit(self) -> int:
-        """How many work-groups of a chain each compute unit holds at once."""
-        return 512 // self.threads if self.ptx else 1
-
-    @property
-    def resident_groups(self) -> int:
-        return self.compute_units * self.groups_per_unit
 
 
 @dataclass(frozen=True)

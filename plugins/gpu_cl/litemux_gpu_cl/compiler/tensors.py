@@ -63,7 +63,12 @@ def transpose(node: Node, axes: Sequence[int]) -> Node:
     moved = [axis for axis in axes if node.shape[axis] > 1]
     if moved == sorted(moved):
         return reshape(node, shape)
-    return view(node, shape, lambda *at: [at[position] for position in np.argsort(axes)])
+    inverse = np.argsort(axes).tolist()
+
+    def locate(_: Cursor, at: Coordinates) -> Coordinates:
+        return tuple(at[position] for position in inverse)
+
+    return View(shape, node.dtype, [node], locate=locate, scatters=moved[-1] != max(moved))
 
 
 def pad(node: Node, widths: Sequence[Sequence[int]], fill: float = 0) -> Node:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jinja2
 
-from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, Place
+from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, Place, Store
 from litemux_gpu_cl.compiler.index import Index, unflatten
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.plan import Grid
@@ -19,15 +19,16 @@ from litemux_gpu_cl.compiler.target import Mode, Target
 Tiling = tuple[int, ...]
 
 # Rough timings of a GPU, in cycles, by which tilings are ranked before any is measured.
-MEMORY_LATENCY, STEP_LATENCY, LAUNCH_LATENCY = 600, 2200, 5000
-BYTES_PER_CYCLE, THREADS_PER_CYCLE, LOADS_PER_CYCLE = 40, 96, 8
-SERIAL_CYCLES, RESIDENT_THREADS = 4, 1024
+MEMORY_LATENCY, STEP_LATENCY, LAUNCH_LATENCY = 400, 1300, 6400
+BYTES_PER_CYCLE, THREADS_PER_CYCLE, LOADS_PER_CYCLE = 40, 112, 10
+SERIAL_CYCLES, RESIDENT_THREADS = 6, 1024
 
 
 class Scope(NamedTuple):
     target: Target
     mode: Mode
     places: MutableMapping[Node, Place]
+    compute_units: int  # that this step can count on
 
     def function(self) -> Function:
         return Function(self.places, self.mode.items)
@@ -38,7 +39,7 @@ class Scope(NamedTuple):
 
     @property
     def groups_per_unit(self) -> int:
-        return self.target.groups_per_unit if self.mode.chained else RESIDENT_THREADS // self.target.threads
+        return 1 if self.mode.chained else RESIDENT_THREADS // self.target.threads
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ def read_flat(block: Block, node: Node, flat: Index) -> str:
     return Cursor(block, item).read(node, tuple(at))
 
 
-def finish(block: Block, root: Node, anchor: Node, flat: Index) -> str:
-    """The statement that stores the elements of `root` from `flat` on, given the anchor's `sum` there."""
+def finish(block: Block, root: Node, anchor: Node, flat: Index) -> Store:
+    """Compute the elements of `root` from `flat` on, given the anchor's `sum` there."""
     values = []
     for lane in range(block.lanes):
         block.given[anchor] = "sum" if block.lanes == 1 else f"sum.s{lane}"
@@ -99,10 +100,13 @@ def finish(block: Block, root: Node, anchor: Node, flat: Index) -> str:
 
 def streaming_cycles(scope: Scope, tiles: int, threads: int, work: Work, rounds: int = 1) -> float:
     """Estimate a step in which each thread makes `rounds` passes that overlap."""
-    per_unit = math.ceil(tiles / scope.target.compute_units)
+    per_unit = math.ceil(tiles / scope.compute_units)
     waves = math.ceil(per_unit / scope.groups_per_unit)
     issue = threads * rounds * max(work.instructions / THREADS_PER_CYCLE, work.loads / LOADS_PER_CYCLE)
-    serial = MEMORY_LATENCY * math.ceil(rounds * work.loads / 16) + SERIAL_CYCLES * rounds * work.instructions
+    serial = (
+        MEMORY_LATENCY * math.ceil(rounds * work.loads / 16 - 1) + SERIAL_CYCLES * rounds * work.instructions
+    )
+    serial //= scope.groups_per_unit
     return scope.step_cycles + waves * serial + per_unit * issue
 
 

@@ -1,19 +1,23 @@
-// How the steps of a single launch wait for each other. Gate n counts the work-groups that finished level n - 1.
-#define GROUPS {{ target.resident_groups }}
+// How the steps of a single launch wait for each other. Gate n counts the work-groups that
+// finished level n - 1, and gate 0 the lines of the inbox that the host has filled.
+#define GROUPS {{ target.compute_units }}
 #define GATES {{ chain.levels }}
 #define GATE_STRIDE {{ chain.gate_stride }}
-#define EXPIRED (1 << 24)
+#define ALL_ARRIVED {{ chain.all_arrived }}
+#define EXPIRED (1 << 30)
 #define FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 {% if target.ptx %}
-INLINE int peek(__global int *gate) { int n; asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); return n; }
-INLINE void acquire(__global int *gate) { int n; asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); }
-INLINE void release(__global int *gate) { asm volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(gate) : "memory"); }
-INLINE uint nanoseconds(void) { uint now; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now)); return now; }
+INLINE int peek(__global int *gate) { int n; __asm__ volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); return n; }
+INLINE void acquire(__global int *gate) { int n; __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); }
+INLINE void release(__global int *gate, int count) { __asm__ volatile("red.release.gpu.global.add.s32 [%0], %1;" :: "l"(gate), "r"(count) : "memory"); }
+INLINE int peek_host(__global uint *inbox) { int n; __asm__ volatile("ld.acquire.sys.global.s32 %0, [%1];" : "=r"(n) : "l"(inbox) : "memory"); return n; }
+INLINE uint nanoseconds(void) { uint now; __asm__ volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now)); return now; }
 {% else %}
 INLINE int peek(__global int *gate) { return atomic_or(gate, 0); }
 INLINE void acquire(__global int *gate) { mem_fence(CLK_GLOBAL_MEM_FENCE); }
-INLINE void release(__global int *gate) { mem_fence(CLK_GLOBAL_MEM_FENCE); atomic_inc(gate); }
+INLINE void release(__global int *gate, int count) { mem_fence(CLK_GLOBAL_MEM_FENCE); atomic_add(gate, count); }
+INLINE int peek_host(__global uint *inbox) { return *(volatile __global int *)inbox; }
 INLINE uint nanoseconds(void) { return 0; }
 {% endif %}
 
@@ -34,21 +38,32 @@ INLINE void wait_for(__global int *gate, int expected, __global uint *outbox) {
     barrier(FENCES);
 }
 
+// The host launches first and fills the inbox meanwhile, noting in its first word how far it has come.
+// Polls across the bus do not overlap, so one thread makes them and passes the news on through gate 0.
+INLINE void relay_arrivals(__global uint *inbox, __global int *gate) {
+    int arrived = 0;
+    #pragma unroll 1
+    for (int patience = {{ chain.patience }}; patience && arrived < ALL_ARRIVED; patience--) {
+        const int now = peek_host(inbox);
+        if (now > arrived) release(gate, now - arrived);
+        arrived = now;
+    }
+}
+
 #define LINK(number, first_group, tiles, level, arrivals, call) { \
     int tile = group < first_group ? group + GROUPS - first_group : group - first_group; \
     if (tile < tiles) { \
         int expected = arrivals; \
-        REHEARSE(call) \
         _Pragma("unroll 1") \
-        do { call; barrier(FENCES); expected = 0; } while (tiles > GROUPS && (tile += GROUPS) < tiles); \
+        do { \
+            call; \
+            barrier(FENCES); \
+            tile += GROUPS; \
+            expected = level ? 0 : arrivals; \
+        } while (tiles > GROUPS && tile < tiles); \
         if (get_local_id(0) == 0) { \
-            if (level + 1 < GATES) release(gates + (level + 1) * GATE_STRIDE); \
+            if (level + 1 < GATES) release(gates + (level + 1) * GATE_STRIDE, 1); \
             if (stamps) atomic_max(stamps + number, nanoseconds()); \
         } \
     } \
 }
-{% if chain.rehearse %}
-#define REHEARSE(call) { const int expected = -1; call; barrier(FENCES); }
-{% else %}
-#define REHEARSE(call)
-{% endif %}

@@ -3,8 +3,8 @@
 #define ONES 0x01010101
 
 {% if target.ptx %}
-INLINE float from_half(ushort bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
-INLINE ushort to_half(float x) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+INLINE float from_half(ushort bits) { float x; __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+INLINE ushort to_half(float x) { ushort bits; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
 INLINE float sigmoid(float x) { return native_divide(1.0f, 1.0f + native_exp(-x)); }
 {% else %}
 INLINE float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
@@ -18,7 +18,7 @@ INLINE uint pack_bytes(int a, int b, int c, int d) { return (a & 255) | (b & 255
 {% for size, type in {4: "uint", 8: "uint2", 16: "uint4"}.items() %}
 INLINE void copy{{ size }}(__local void *to, const __global void *from) {
 {% if target.has_tensor_cores %}
-    asm volatile("cp.async.ca.shared.global [%0], [%1], {{ size }};" :: "r"((uint)(size_t)to), "l"(from) : "memory");
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], {{ size }};" :: "r"((uint)(size_t)to), "l"(from) : "memory");
 {% else %}
     *(__local {{ type }} *)to = *(const __global {{ type }} *)from;
 {% endif %}
@@ -26,7 +26,7 @@ INLINE void copy{{ size }}(__local void *to, const __global void *from) {
 {% endfor %}
 INLINE void finish_copies(void) {
 {% if target.has_tensor_cores %}
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    __asm__ volatile("cp.async.wait_all;" ::: "memory");
 {% endif %}
 }
 
@@ -35,7 +35,7 @@ INLINE void finish_copies(void) {
 {% for b, b_type in bytes.items() %}
 INLINE int dot_{{ a }}_{{ b }}(int sum, int a, int b) {
 {% if target.ptx %}
-    asm("dp4a.{{ a[0] }}32.{{ b[0] }}32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    __asm__("dp4a.{{ a[0] }}32.{{ b[0] }}32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
 {% else %}
     const int4 products = convert_int4(as_{{ a_type }}4(a)) * convert_int4(as_{{ b_type }}4(b));
@@ -58,7 +58,7 @@ INLINE int dot_{{ a }}_{{ b }}(int sum, int a, int b) {
 INLINE {{ type }}4 mma_{{ name }}({{ type }}4 sum, uint4 a, uint2 b) {
     {{ type }} x = sum.x, y = sum.y, z = sum.z, w = sum.w;
     {% set register = '"+f"' if type == "float" else '"+r"' %}
-    asm volatile("mma.sync.aligned.{{ shape }}.row.col.{{ types }} {{ operands }};"
+    __asm__ volatile("mma.sync.aligned.{{ shape }}.row.col.{{ types }} {{ operands }};"
         : {{ register }}(x), {{ register }}(y), {{ register }}(z), {{ register }}(w)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
     return ({{ type }}4)(x, y, z, w);

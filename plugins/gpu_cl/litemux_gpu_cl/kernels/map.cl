@@ -1,5 +1,5 @@
 const int unit = tile * {{ threads }} + thread;
 wait_for(gate, expected, mailbox);
-if (thread < {{ threads }} && unit < {{ units }} && expected >= 0) {
+if (thread < {{ threads }} && unit < {{ units }}) {
     {{ code }}
 }

@@ -10,6 +10,7 @@ from litemux_gpu_cl.compiler.plan import Grid
 from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, read_flat, render, streaming_cycles
 
 WINDOW_LOADS = 8
+PIXELS = (2, 3, 4, 7)
 
 
 class MapKernel:
@@ -50,7 +51,7 @@ class MapKernel:
             return [(4, 1)]
         if self.elements < 4 * self.scope.target.compute_units * self.scope.target.threads:
             return [(4, 1), (2, 1), (1, 1)]
-        return [(4, pixels) for pixels in (1, 2, 4) if width % pixels == 0]
+        return [(4, pixels) for pixels in (1, *PIXELS) if width % pixels == 0]
 
     def _grid(self, tiling: Tiling) -> Grid:
         threads, lanes, pixels = tiling
@@ -73,6 +74,6 @@ class MapKernel:
             for pixel in range(pixels):
                 flat = first + pixel * channels
                 values = [read_flat(block, self.root, flat + lane) for lane in range(lanes)]
-                stores.append(block.store(self.root, flat, values))
+                stores.append(block.store(self.root, flat, values).statement)
             self._blocks[lanes, pixels] = block, stores
         return self._blocks[lanes, pixels]

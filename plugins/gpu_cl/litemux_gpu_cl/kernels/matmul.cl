@@ -98,17 +98,29 @@ for (int pass = 0; pass < {{ t.passes }}; pass++) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     #pragma unroll 1
-    for (uint slot = thread; slot < {{ pass_rows * result_units }}; slot += {{ threads }}) {
-        {% if not early %}
-        {{ locate_result("slot", "pass * " ~ pass_rows) }}
-        {% endif %}
-        const __local {{ result_type }} *partial = (const __local {{ result_type }} *)(scratch + tile_row * {{ t.sum_stride }}) + tile_unit;
-        {{ result_type }} sum = partial[0];
-        #pragma unroll 8
-        for (int other = 1; other < {{ t.splits }}; other++)
-            sum += partial[other * {{ pass_rows * t.sum_stride // p.epilogue_lanes }}];
-        if (wanted_row < {{ p.rows }} && wanted_unit < {{ p.columns // p.epilogue_lanes }} && expected >= 0) {
+    for (uint first = thread; first < {{ pass_rows * result_units }}; first += {{ together * threads }}) {
+        // A store would hold back the next result's loads, so all stores come last.
+        {{ store.type }} values[{{ together }}];
+        __global {{ store.type }} *addresses[{{ together }}];
+        bool wanted[{{ together }}];
+        #pragma unroll
+        for (uint i = 0; i < {{ together }}; i++) {
+            const uint slot = min(first + i * {{ threads }}, {{ pass_rows * result_units - 1 }}u);
+            {% if not early %}
+            {{ locate_result("slot", "pass * " ~ pass_rows) }}
+            {% endif %}
+            const __local {{ result_type }} *partial = (const __local {{ result_type }} *)(scratch + tile_row * {{ t.sum_stride }}) + tile_unit;
+            {{ result_type }} sum = partial[0];
+            #pragma unroll 8
+            for (int other = 1; other < {{ t.splits }}; other++)
+                sum += partial[other * {{ pass_rows * t.sum_stride // p.epilogue_lanes }}];
             {{ late }}
+            values[i] = {{ store.value }};
+            addresses[i] = {{ store.address }};
+            wanted[i] = slot == first + i * {{ threads }} && wanted_row == result_row && wanted_unit == result_unit;
         }
+        #pragma unroll
+        for (int i = 0; i < {{ together }}; i++)
+            if (wanted[i]) *addresses[i] = values[i];
     }
 }

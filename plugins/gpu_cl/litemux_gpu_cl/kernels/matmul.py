@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, vector_type
+from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, Store, vector_type
 from litemux_gpu_cl.compiler.index import ZERO, Index, unflatten, variable
 from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, Constant, Matmul, Node, View
 from litemux_gpu_cl.compiler.plan import Grid
 from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render
-from litemux_gpu_cl.kernels.map import WINDOW_LOADS
+from litemux_gpu_cl.kernels.map import PIXELS, WINDOW_LOADS
 from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem, ranked_tilings
 
 EARLY_LOADS = 12
+# With less to stage on each compute unit, threads would idle if each took several pixels.
+WORDS_TO_SHARE_LOADS = 2048
 _PTX_TYPES = {"int8": "s8", "uint8": "u8"}
 
 
@@ -64,9 +66,9 @@ class MatmulKernel:
         left = {1: staging(unit_words) if copyable else work}
         if (
             work.loads >= WINDOW_LOADS
-            and self.rows * self.depth > 32 * self.scope.target.resident_groups * 32
+            and self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
         ):
-            left |= {pixels: staging(unit_words, pixels) for pixels in (2, 4) if self._width % pixels == 0}
+            left |= {pixels: staging(unit_words, pixels) for pixels in PIXELS if self._width % pixels == 0}
         epilogue, store = self._epilogue(self.scope.function())
         on_tensor_cores = self.per_word > 1 and self.scope.target.has_tensor_cores
         return Problem(
@@ -80,7 +82,7 @@ class MatmulKernel:
                 bool(copyable),
                 self.is_packed,
             ),
-            *(Work.of(epilogue, [store]), self.result_lanes, not self.is_half, on_tensor_cores),
+            *(Work.of(epilogue, [store.statement]), self.result_lanes, not self.is_half, on_tensor_cores),
         )
 
     def render(self, tiling: Tiling) -> Step:
@@ -89,7 +91,7 @@ class MatmulKernel:
         chunks = ceil_div(self.depth, t.depth)
         left, left_stores = self._stage_left(function, problem.unit_words, chunks * t.depth, t.pixels)
         epilogue, store = self._epilogue(function)
-        late = epilogue.needed([store])
+        late = epilogue.needed([store.statement])
         early = epilogue.independent_loads(late)
         # A thread that finishes one vector can fetch its bias and residual before the product is done.
         is_single = t.rows * t.columns <= threads * self.result_lanes and t.passes == 1
@@ -114,7 +116,9 @@ class MatmulKernel:
             else min(max(8 // max(problem.left[t.pixels].loads, 1), 1), 4),
             right=None if self.is_packed else self._stage_right(function, t, chunks),
             early=epilogue.render(early),
-            late=[*epilogue.render([name for name in late if name not in early]), store],
+            late=epilogue.render([name for name in late if name not in early]),
+            store=store,
+            together=t.results_together(problem, threads),
         )
         column_tiles = ceil_div(self.columns, t.columns)
         if self.merges_items:
@@ -174,7 +178,7 @@ class MatmulKernel:
         values = [Cursor(block, item).read(self.right, (group, first + lane, word), 0) for lane in range(4)]
         return block.code(f"*staged = (uint4)({', '.join(f'as_uint({value})' for value in values)});")
 
-    def _epilogue(self, function: Function) -> tuple[Block, str]:
+    def _epilogue(self, function: Function) -> tuple[Block, Store]:
         lanes = self.result_lanes
         block = Block(function, lanes, self.root)
         row = variable("group", self.groups) * self.rows + variable("result_row", self.rows)

@@ -11,7 +11,7 @@ import numpy as np
 from litemux_gpu_cl.kernels.base import BYTES_PER_CYCLE, MEMORY_LATENCY, Scope, Tiling, Work, ceil_div
 
 WARP = 32
-ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
+ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 28, 32, 48, 56, 64, 96, 112, 128, 192, 256, 512)
 COLUMNS = (4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128)
 # (rows, columns) of one worker: a thread, or a warp on tensor cores.
 THREAD_SHAPES = ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8))
@@ -19,6 +19,7 @@ WARP_SHAPES = ((16, 8), (16, 16), (16, 32), (32, 16), (32, 32), (32, 64), (64, 3
 # (most words of depth at a time, buffers)
 PIPELINES = ((1 << 20, 1), (32, 1), (64, 2), (32, 2), (16, 2))
 MOST_CANDIDATES = 60
+EPILOGUE_CODE = 240
 
 
 class Problem(NamedTuple):
@@ -84,12 +85,18 @@ class MatmulTiling(NamedTuple):
     def local_words(self) -> Any:
         return np.maximum(self.buffers * self.buffer_words, self.sum_words)
 
+    def results_together(self, problem: Problem, threads: int) -> Any:
+        """How many vectors a thread finishes at a time, so that their loads overlap."""
+        rounds = ceil_div(self.rows // self.passes * self.columns // problem.epilogue_lanes, threads)
+        most = np.clip(EPILOGUE_CODE // problem.epilogue.instructions, 1, 4) if problem.epilogue.loads else 1
+        return ceil_div(rounds, ceil_div(rounds, most))
+
 
 def ranked_tilings(problem: Problem, scope: Scope) -> list[tuple[float, Tiling]]:
     tilings = _legal_tilings(problem, scope)
     features = cost_features(problem, tilings, scope)
-    weights = CHAIN_WEIGHTS if scope.mode.chained else LAUNCH_WEIGHTS
-    cycles = scope.step_cycles + sum(weights[name] * feature for name, feature in features.items())
+    column = 0 if scope.mode.chained else 1
+    cycles = scope.step_cycles + sum(WEIGHTS[name][column] * feature for name, feature in features.items())
     table = np.stack(tilings, axis=1)
     # Near-twins would crowd out real alternatives, so each tile shape keeps only its best few.
     seen: dict[Tiling, int] = {}
@@ -146,7 +153,7 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
     """Estimates, in cycles, of each thing that can bound a tiling."""
     threads = scope.target.threads
     tiles = problem.groups * ceil_div(problem.rows, t.rows) * ceil_div(problem.columns, t.columns)
-    per_unit = ceil_div(tiles, scope.target.compute_units)
+    per_unit = ceil_div(tiles, scope.compute_units)
     sums = t.worker_rows * t.worker_columns // np.where(t.on_tensor_cores, WARP, 1)
     fit = np.minimum(2 * scope.target.local_bytes * 2 // (4 * t.local_words), 65536 // threads // (56 + sums))
     resident = np.clip(fit, 1, scope.groups_per_unit)
@@ -178,7 +185,6 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
         "tile": waves * 300,
         "stage_latency": waves * exposed * trips * MEMORY_LATENCY,
         "stage_serial": waves * chunks * rounds * instructions,
-        "stage_issue": per_unit * chunks * ceil_div(units, WARP) * instructions / 4,
         "stage_loads": per_unit * chunks * ceil_div(units, WARP) * loads * 4,
         "left_bytes": per_unit * chunks * t.rows * t.depth * 4 / BYTES_PER_CYCLE,
         "right_bytes": per_unit * chunks * copies * 16 / BYTES_PER_CYCLE,
@@ -203,13 +209,22 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
     }
 
 
-CHAIN_WEIGHTS = {
-    "tile": 1.5, "stage_latency": 1.0, "stage_serial": 1.5, "stage_issue": 0.7, "stage_loads": 0.5, "left_bytes": 0.8,
-    "right_bytes": 0.3, "chunks": 1.0, "multiply_serial": 1.0, "multiply_issue": 0.6, "multiply_loads": 0.4,
-    "sum_traffic": 0.5, "result_latency": 2.0, "result_serial": 2.0, "result_issue": 0.7, "narrow_stores": 0.5, "code": 2.0,
-}  # fmt: skip
-LAUNCH_WEIGHTS = {
-    "tile": 1.0, "stage_latency": 0.7, "stage_serial": 0.5, "stage_issue": 0.8, "stage_loads": 0.5, "left_bytes": 0.6,
-    "right_bytes": 0.5, "chunks": 1.0, "multiply_serial": 0.3, "multiply_issue": 0.8, "multiply_loads": 0.4,
-    "sum_traffic": 0.5, "result_latency": 1.0, "result_serial": 0.5, "result_issue": 0.8, "narrow_stores": 0.5, "code": 1.0,
-}  # fmt: skip
+# How much each feature counts (in a chain, as a launch): a least-squares fit to measurements on an H200.
+WEIGHTS = {
+    "tile": (2.9, 1.0),
+    "stage_latency": (0.5, 0.33),
+    "stage_serial": (1.8, 1.1),
+    "stage_loads": (0.87, 1.1),
+    "left_bytes": (0.67, 0.82),
+    "right_bytes": (0.12, 0.66),
+    "chunks": (7.8, 4.0),
+    "multiply_serial": (1.3, 1.2),
+    "multiply_issue": (0.39, 1.45),
+    "multiply_loads": (1.0, 0.0),
+    "sum_traffic": (1.5, 0.67),
+    "result_latency": (2.3, 0.0),
+    "result_serial": (2.4, 1.3),
+    "result_issue": (0.24, 1.5),
+    "narrow_stores": (0.76, 0.11),
+    "code": (0.72, 9.2),
+}

@@ -27,6 +27,6 @@ for (int distance = {{ ways // 2 }}; distance > 0; distance /= 2) {
         partial[thread] = sum = {{ combine("sum", "other") }};
     }
 }
-if (active && way == 0 && tile * {{ units }} + slot < {{ total_units }} && expected >= 0) {
+if (active && way == 0 && tile * {{ units }} + slot < {{ total_units }}) {
     {{ epilogue }}
 }

@@ -58,7 +58,7 @@ class ReduceKernel:
             identity=literal(self.anchor.identity, self.anchor.dtype),
             combine=self.anchor.combine.format,
             operand=operand.code(f"const {c_type} value = ({c_type})({', '.join(values)});"),
-            epilogue=epilogue.code(store),
+            epilogue=epilogue.code(store.statement),
         )
         words = units * ways * max(self.lanes, 2)
         return Step("reduce", self.root, body, list(function.offsets), self._grid(units), words)

@@ -9,32 +9,36 @@ from litemux_gpu_cl.ops import quantization as q
 from litemux_gpu_cl.ops.reduction import position_of_maximum
 from litemux_gpu_cl.ops.window import Sweep, sweeps, windows
 
+# A larger window is folded along its rows first, and then down.
+LARGEST_SQUARE = 25
+
 
 @lowers("MAX_POOL_2D", types="float32, int8, uint8, int16")
 def max_pool(o: Operation) -> Node:
-    return q.activate(reduce(_taps(o), [1], "max"), o.output, q.fused_activation(o))
+    return q.activate(_pool(o, o.input(0), "max", _lowest(o)), o.output, q.fused_activation(o))
 
 
 @lowers("AVERAGE_POOL_2D", types="float32, int8, uint8, int16")
 def average_pool(o: Operation) -> Node:
     image, (down, across) = o.input(0), _sweeps(o)
-    batch, height, width, channels = image.shape
-    is_whole = (down.taps, across.taps, down.outputs, across.outputs) == (height, width, 1, 1)
-    taps = reshape(
-        image if is_whole else windows(image, down, across, 0), (-1, down.taps * across.taps, channels)
-    )
     is_float = image.dtype == FLOAT32
-    sums = reduce(taps if is_float else q.centred(taps, 0), [1], "sum")
-    counts = np.outer(down.taps_inside(height), across.taps_inside(width))[..., None].astype(sums.dtype)
+    sums = _pool(o, image if is_float else q.centred(image, 0), "sum", 0)
+    counts = np.outer(down.taps_inside(image.shape[1]), across.taps_inside(image.shape[2]))
     snippet = "{0} / {1}" if is_float else "divide_rounding({0}, {1})"
-    means = apply(snippet, reshape(sums, (batch, down.outputs, across.outputs, channels)), counts)
-    return q.activate(means, o.output, q.fused_activation(o))
+    return q.activate(
+        apply(snippet, sums, counts[..., None].astype(sums.dtype)), o.output, q.fused_activation(o)
+    )
 
 
 @lowers("MaxPoolingWithArgmax2D", types=q.FLOAT)
 def max_pool_with_argmax(o: Operation) -> list[Node]:
     q.require_float(o.tensor(0))
-    return [max_pool(o), apply("{0} + 0.1f", position_of_maximum(_taps(o), 1), dtype=FLOAT32)]  # type: ignore[list-item]
+    down, across = _sweeps(o)
+    taps = reshape(
+        windows(o.input(0), down, across, _lowest(o)), (-1, down.taps * across.taps, o.output.shape[3])
+    )
+    values = q.activate(reduce(taps, [1], "max"), o.output, q.fused_activation(o))
+    return [values, apply("{0} + 0.1f", position_of_maximum(taps, 1), dtype=FLOAT32)]
 
 
 @lowers("MaxUnpooling2D", types=q.FLOAT)
@@ -72,8 +76,18 @@ def _sweeps(o: Operation) -> tuple[Sweep, Sweep]:
     return sweeps(o, (o.options["filter_height"], o.options["filter_width"]))
 
 
-def _taps(o: Operation) -> Node:
-    """Each output's window as (pixels, taps, channels), padded with a value that never wins."""
-    image, (down, across) = o.input(0), _sweeps(o)
-    taps = windows(image, down, across, extreme(image.dtype, highest=False))
-    return reshape(taps, (-1, down.taps * across.taps, image.shape[3]))
+def _lowest(o: Operation) -> float:
+    return extreme(o.output.dtype, highest=False)
+
+
+def _pool(o: Operation, image: Node, how: str, fill: float) -> Node:
+    def fold(node: Node, down: Sweep, across: Sweep) -> Node:
+        folded = reduce(windows(node, down, across, fill), [3, 4], how)
+        return reshape(folded, (node.shape[0], down.outputs, across.outputs, -1))
+
+    down, across = _sweeps(o)
+    if (down.taps, across.taps, down.outputs, across.outputs) == (*image.shape[1:3], 1, 1):
+        return reduce(image, [1, 2], how)
+    if down.taps * across.taps <= LARGEST_SQUARE:
+        return fold(image, down, across)
+    return fold(fold(image, Sweep(image.shape[1], 1), across), down, Sweep(across.outputs, 1))

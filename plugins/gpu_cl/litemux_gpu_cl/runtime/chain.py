@@ -6,12 +6,15 @@ import numpy as np
 import pyopencl as cl
 from litemux.plugin import Array
 
-from litemux_gpu_cl.compiler.plan import GATE_STRIDE
+from litemux_gpu_cl.compiler.memory import ALIGNMENT
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Slot
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.host_memory import HostBlock
 
 # Large outputs are handed over in the block that the kernel wrote, while few enough blocks are out.
 SMALLEST_LOAN, MOST_LOANS = 64 * 1024, 4
+# The GPU fetches one piece of an input while the next is copied.
+PIECE_BYTES = 64 * 1024
 _OUTBOX, _PARITY, _STAMPS = 3, 5, 6
 _PARITIES = (np.int32(0), np.int32(1))
 
@@ -28,7 +31,9 @@ class Chain:
         self._queue = queue = session.queue()
         self._arena = executable.new_arena(queue)
         self._inbox = HostBlock(session, queue, plan.inbox_bytes, shared=True)
-        self._inputs = [slot.view(self._inbox.memory) for slot in plan.inputs]
+        inbox = self._inbox.memory.data
+        self._lines_arrived = inbox[:4].cast("i")
+        self._pieces = [_pieces(slot, inbox) for slot in plan.inputs]
         self._outbox = self._new_outbox()
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
@@ -45,14 +50,12 @@ class Chain:
             self._kernel.set_arg(position, argument)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        for staged, array in zip(self._inputs, inputs, strict=True):
-            staged[...] = array
         if self.plan.outbox_bytes >= SMALLEST_LOAN and (block := self._free_loan()):
-            self._launch(block)
+            self._launch(inputs, block)
             memory = block.lend()
             outputs = [slot.view(memory) for slot in self.plan.outputs]
         else:
-            self._launch(self._outbox)
+            self._launch(inputs, self._outbox)
             outputs = [output.copy() for output in self._outputs]
         if faults := len(self.plan.faults):
             self.executable.raise_faults(outputs[-faults:])
@@ -82,18 +85,32 @@ class Chain:
         )
         return outputs, np.median(ends[:, :-1] - starts[:, levels], 0) * 1e-9
 
-    def _launch(self, outbox: HostBlock) -> None:
-        kernel = self._kernel
+    def _launch(self, inputs: Sequence[Array], outbox: HostBlock) -> None:
+        kernel, arrived = self._kernel, self._lines_arrived
         kernel.set_arg(_OUTBOX, outbox.buffer)
         kernel.set_arg(_PARITY, _PARITIES[self._parity])
+        arrived[0] = 0
         with self._session.chain_lock:
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel, *self._sizes)
-            self._parity ^= 1
-            event.wait()
-        if outbox.memory[0]:
-            outbox.memory[0] = 0
-            self._close_gates()
-            raise Stalled
+            try:
+                cl.enqueue_nd_range_kernel(self._queue, kernel, *self._sizes)
+                self._queue.flush()
+                for array, pieces in zip(inputs, self._pieces, strict=True):
+                    # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
+                    source = array.reshape(-1).view(np.uint8).data
+                    for target, part, end in pieces:
+                        target[:] = source[part]
+                        arrived[0] = end
+                arrived[0] = ALL_ARRIVED
+                self._queue.finish()
+                self._parity ^= 1
+                if outbox.memory[0]:
+                    raise Stalled
+            except BaseException:
+                arrived[0] = ALL_ARRIVED
+                self._close_gates()
+                self._queue.finish()
+                outbox.memory[0] = 0
+                raise
 
     def _close_gates(self) -> None:
         cl.enqueue_fill_buffer(self._queue, self._gates, np.uint32(0), 0, self._gates.size)
@@ -111,3 +128,11 @@ class Chain:
             return None
         self._loans.append(self._new_outbox())
         return self._loans[-1]
+
+
+def _pieces(slot: Slot, inbox: memoryview) -> list[tuple[memoryview, slice, int]]:
+    """For each piece of an input: its place in the inbox, its bytes of the input, and the lines filled with it."""
+    parts = [
+        slice(at, min(at + PIECE_BYTES, slot.item_bytes)) for at in range(0, slot.item_bytes, PIECE_BYTES)
+    ]
+    return [(inbox[slot.offset :][part], part, (slot.offset + part.stop) // ALIGNMENT) for part in parts]

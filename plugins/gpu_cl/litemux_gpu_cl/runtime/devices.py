@@ -1,5 +1,6 @@
 """Finds OpenCL devices, and keeps one context for each."""
 
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from litemux_gpu_cl.compiler.target import VOLTA, Target
 from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.pocl import name_unknown_processor
 
-MOST_THREADS, MOST_LOCAL_BYTES = 256, 48 * 1024
+MOST_THREADS, CHAIN_THREADS, MOST_LOCAL_BYTES = 256, 512, 48 * 1024
 _DRIVER_FIX = "install your GPU vendor's OpenCL driver, or pocl-binary-distribution to run OpenCL on the CPU"
 
 
@@ -77,6 +78,8 @@ def target_of(device: cl.Device) -> Target:
     if "cl_nv_device_attribute_query" in extensions:
         capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     threads = min(MOST_THREADS, device.max_work_group_size, device.max_work_item_sizes[0])
+    # A chain relies on the host's stores reaching the GPU in their order, which x86 ensures.
+    can_chain = capability >= VOLTA and "cl_nv_create_buffer" in extensions and platform.machine() == "x86_64"
     return Target(
         compute_units=device.max_compute_units,
         threads=1 << (threads.bit_length() - 1),
@@ -84,7 +87,7 @@ def target_of(device: cl.Device) -> Target:
         buffer_bytes=device.max_mem_alloc_size,
         memory_bytes=device.global_mem_size,
         ptx=capability if capability >= VOLTA else 0,
-        can_chain=capability >= VOLTA and "cl_nv_create_buffer" in extensions,
+        chain_threads=CHAIN_THREADS * can_chain,
     )
 
 
@@ -107,7 +110,7 @@ def _all_devices() -> list[cl.Device]:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise Unavailable("no OpenCL driver was found", fix=_DRIVER_FIX) from error
-    devices = [device for platform in platforms for device in platform.get_devices()]
+    devices = [device for driver in platforms for device in driver.get_devices()]
 
     def merit(device: cl.Device) -> tuple[bool, bool, int]:
         is_gpu = bool(device.type & cl.device_type.GPU)

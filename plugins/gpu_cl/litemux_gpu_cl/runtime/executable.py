@@ -1,6 +1,7 @@
 """A plan with its built program and its weights on the device."""
 
 import threading
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -11,8 +12,6 @@ from litemux.plugin import Array, InputError
 
 from litemux_gpu_cl.compiler.plan import Plan
 from litemux_gpu_cl.runtime.devices import Session
-
-REGISTERS_PER_UNIT = 65536
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,19 @@ def link(session: Session, plan: Plan, code: str | bytes, weights: bytes) -> Exe
     """Build source, or load a binary of it."""
     context, device = session.context, session.device
     program = cl.Program(context, code) if isinstance(code, str) else cl.Program(context, [device], [code])
-    options = ["-w"]
-    if plan.chain_groups and session.target.ptx:
-        # All of a chain's work-groups must fit on the device together.
-        threads = plan.chain_groups // session.target.compute_units * plan.threads
-        options.append(f"-cl-nv-maxrregcount={min(REGISTERS_PER_UNIT // threads, 255)}")
     built: Future[cl.Program] = Future()
 
     def build() -> None:
         try:
-            built.set_result(program.build(options, [device], cache_dir=False))  # type: ignore[arg-type]
+            built.set_result(program.build("-w", [device], cache_dir=False))  # type: ignore[arg-type]
         except Exception as error:
             built.set_exception(error)
 
-    # A build cannot be interrupted, but waiting for one can.
-    threading.Thread(target=build, name="litemux-build", daemon=True).start()
-    buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=weights)
-    return Executable(session, plan, built.result(), buffer)
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        # A build cannot be interrupted, but waiting for one can.
+        threading.Thread(target=build, name="litemux-build", daemon=True).start()
+        buffer = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=weights)
+        return Executable(session, plan, built.result(), buffer)
 
 
 def binary_of(executable: Executable) -> bytes:

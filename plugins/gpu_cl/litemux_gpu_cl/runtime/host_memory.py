@@ -1,6 +1,7 @@
 """Host memory that the device can reach without the driver staging it."""
 
 import ctypes
+import mmap
 import os
 import weakref
 from functools import cache
@@ -38,7 +39,35 @@ class HostBlock:
         """Return the memory as an array. The block counts as lent while that or any view of it lives."""
         loan = np.frombuffer(self.memory.data, np.uint8)
         self._loan = weakref.ref(loan)
+        _loans[id(loan)] = loan
         return loan
+
+
+# Pinned memory stays shared across a fork, so a child gets private copies in place of the lent pages.
+_loans: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_copies: list[tuple[int, bytes]] = []
+_MAP_FIXED = 0x10
+
+
+def _copy_loans() -> None:
+    for loan in list(_loans.values()):
+        before = loan.ctypes.data % mmap.PAGESIZE
+        start = loan.ctypes.data - before
+        _copies.append((start, ctypes.string_at(start, before + loan.nbytes)))
+
+
+def _map_copies() -> None:
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+    for start, content in sorted(_copies):
+        ctypes.CDLL(None).mmap(
+            ctypes.c_void_p(start), ctypes.c_size_t(len(content)), access, flags, -1, ctypes.c_long(0)
+        )
+        ctypes.memmove(start, content, len(content))
+    _copies.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_copy_loans, after_in_parent=_copies.clear, after_in_child=_map_copies)
 
 
 def _nvidia_host_buffer(session: Session, nbytes: int) -> cl.Buffer:
@@ -56,9 +85,7 @@ def _nvidia_host_buffer(session: Session, nbytes: int) -> cl.Buffer:
 def _extension(platform: int) -> Any:
     """pyopencl does not wrap clCreateBufferNV, but the loader that it links can look it up."""
     address, flags = ctypes.c_void_p, ctypes.c_uint64
-    look_up = ctypes.CDLL(
-        "OpenCL.dll" if os.name == "nt" else cl._cl.__file__
-    ).clGetExtensionFunctionAddressForPlatform
+    look_up = ctypes.CDLL(cl._cl.__file__).clGetExtensionFunctionAddressForPlatform
     look_up.restype, look_up.argtypes = address, (address, ctypes.c_char_p)
     signature = ctypes.CFUNCTYPE(
         address, address, flags, flags, ctypes.c_size_t, address, ctypes.POINTER(ctypes.c_int)

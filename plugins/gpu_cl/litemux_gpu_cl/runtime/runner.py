@@ -32,7 +32,9 @@ class OpenCLRunner:
         with raising(CompileError, "preparing the model"):
             self._session = session = open_session(options)
             self._builder = Builder(graph, options, context, session)
-            first = self._builder.executable(chained=options.single_launch and session.target.can_chain)
+            first = self._builder.executable(
+                chained=options.single_launch and session.target.chain_threads > 0
+            )
             self._single = Chain(first) if first.plan.chain_groups else self._launches(first)
         self.device = describe(session.device).name
         self.plan = first.plan
