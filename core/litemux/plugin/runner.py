@@ -1,6 +1,6 @@
 """What a compiled model must do, and what it may do besides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,10 +8,21 @@ from litemux.graph.ir import Array
 
 
 class Runner(Protocol):
-    """A compiled graph, called by one thread at a time."""
+    """A compiled graph, called by one thread at a time.
+
+    It may also have these attributes:
+
+    - `concurrency: int`: the runner is shared, and that many threads may call it at once;
+    - `device: str`: the report's name for the device, in place of the one from `probe`;
+    - `left_on_cpu: Mapping[int, str]`: the ops, by position in the graph, that a native delegate left to
+      its runtime's own kernels, each with the reason.
+    """
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        """Take C-contiguous arrays of the graph's types, in its order; return arrays for the caller to keep."""
+        """Take C-contiguous arrays of the graph's types, in its order; return new arrays.
+
+        Raise `InputError` if the values or shapes are at fault, `DeviceError` if the device is.
+        """
 
     def close(self) -> None: ...
 
@@ -29,6 +40,19 @@ class DeviceTensors(Protocol):
 
     def run_on_device(self, inputs: Sequence[Any], out: Sequence[Any], items: int | None) -> None:
         """Fill `out`. Any array may be on the host or the device; `items` is N for a batch."""
+
+
+@runtime_checkable
+class Resettable(Protocol):
+    def reset(self) -> None:
+        """Clear the model's state. A runner without this is built anew."""
+
+
+@runtime_checkable
+class Signatures(Protocol):
+    """Needed only by a model whose signatures share state. Otherwise each is compiled as its own graph."""
+
+    def run_signature(self, name: str, inputs: Mapping[str, Array]) -> Mapping[str, Array]: ...
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+"""LiteRT's built-in kernels, and its reference kernels on request."""
+
+from types import MappingProxyType
+from typing import Literal
+
+from litemux.plugin import Backend, Context, Field, Graph, hookimpl
+from litemux.plugin.litert import KERNEL_CUSTOM_OPS, CpuBackend, LiteRTRunner, ThreadOptions
+
+
+class CpuOptions(ThreadOptions):
+    kernels: Literal["builtin", "reference"] = Field(
+        "builtin", description="The optimised kernels, or the slow ones that define the right answer."
+    )
+
+
+class Cpu(CpuBackend):
+    name = "cpu"
+    Options = CpuOptions
+    fallback_rank = 2
+    stands_in_for = MappingProxyType(
+        {"BUILTIN_REF": {"kernels": "reference"}, "BUILTIN_WITHOUT_DEFAULT_DELEGATES": {}}
+    )
+    custom_ops = KERNEL_CUSTOM_OPS
+
+    def compile(self, graph: Graph, options: CpuOptions, context: Context) -> LiteRTRunner:
+        return LiteRTRunner(graph.to_tflite(), kernels=options.kernels, num_threads=options.num_threads or 1)
+
+
+@hookimpl
+def litemux_backends() -> list[Backend]:
+    return [Cpu()]

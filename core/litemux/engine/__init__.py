@@ -1,0 +1,1 @@
+"""From a model and its settings to runners, and from calls to those runners."""

@@ -1,0 +1,69 @@
+"""The backend "auto": the fastest that gives the right answer, measured once per model and machine."""
+
+import platform
+from dataclasses import replace
+from typing import Any
+
+from litemux.engine.job import Choice, Job
+from litemux.errors import ConfigError, Unavailable
+from litemux.plugin.cpus import allowed_cpus, cpu_count
+from litemux.registry import probe, registry
+from litemux.report import PassedOver, Trial
+
+_LOCK_SECONDS = 60
+
+
+def decide(job: Job) -> tuple[list[Choice], list[PassedOver], list[Trial]]:
+    """Return the choices from the best down, the backends passed over, and the measurements."""
+    if owner := _owner(job):
+        return [owner], [], []
+    candidates, excluded = _candidates(job)
+    machine = platform.node(), platform.machine(), allowed_cpus(), cpu_count()
+    key = (*job.key, repr((machine, job.settings.strict)), *(choice.key for choice in candidates.values()))
+    decision: Any = job.cache.get_json("auto", key)
+    if decision is None:
+        from litemux.engine.trials import measure
+
+        with job.cache.lock("auto", _LOCK_SECONDS):  # trials at the same time would spoil each other
+            decision = job.cache.get_json("auto", key)
+            if decision is None:
+                decision = measure(job, list(candidates.values()))
+                if decision["lasting"]:
+                    job.cache.put_json("auto", key, decision)
+    choices = [replace(candidates[name], **tuned) for name, tuned in decision["ranking"]]
+    passed_over = [PassedOver(*entry) for entry in decision["passed_over"]]
+    return choices, passed_over + excluded, [Trial(**trial) for trial in decision["trials"]]
+
+
+def _owner(job: Job) -> Choice | None:
+    """The backend for whose hardware the model was compiled."""
+    needed = set(job.entry.custom_ops) - set(job.given_ops)
+    for backend in registry().by_name.values():
+        if backend.compiled_for and needed & backend.custom_ops:
+            choice = job.choose(backend)
+            try:
+                probe(backend, choice.options)
+            except Unavailable as error:
+                reason = f"{job.source.name} is compiled for {backend.compiled_for}, but {error.reason}"
+                raise Unavailable(reason, error.fix) from error
+            return choice
+    return None
+
+
+def _candidates(job: Job) -> tuple[dict[str, Choice], list[PassedOver]]:
+    allowed = registry().built_in.union(wish.name for wish in job.settings.auto_allow)
+    others = [backend for backend in registry().by_name.values() if backend.fallback_rank is None]
+    candidates, excluded = {}, []
+    for backend in (*registry().fallbacks, *others):
+        if not backend.auto:
+            if any(wish.name == backend.name for wish in job.settings.auto_allow):
+                excluded.append(PassedOver(backend.name, "it does not offer itself to auto"))
+        elif backend.name not in allowed:
+            excluded.append(PassedOver(backend.name, "a third party's: list it in the config's auto.allow"))
+        elif not backend.keeps_arithmetic((choice := job.choose(backend)).options):
+            excluded.append(PassedOver(backend.name, "its options change the model's arithmetic"))
+        else:
+            candidates[backend.name] = choice
+    if not any(choice.on_cpu for choice in candidates.values()):
+        raise ConfigError("auto needs a CPU backend, and none is installed: see `litemux backends`")
+    return candidates, excluded

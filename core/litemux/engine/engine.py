@@ -1,0 +1,185 @@
+"""Keep one entry point running: a plan for each input shape, and the next backend when one fails."""
+
+import ctypes
+import itertools
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from litemux.engine.job import Choice, Job, Shapes
+from litemux.engine.plan import Plan, growth
+from litemux.errors import ClosedError, CompileError, CustomOpError, DeviceError, InputError, Unavailable
+from litemux.graph.ir import Array
+from litemux.plugin.options import stored_values
+from litemux.report import PassedOver, Report, Trial
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+MAX_PLANS = 8
+BACKEND_FAULTS = (Unavailable, CompileError, DeviceError)
+
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+class Engine:
+    """Serves with the first of `choices` that can."""
+
+    def __init__(
+        self,
+        job: Job,
+        choices: Sequence[Choice],
+        passed_over: Sequence[PassedOver] = (),
+        trials: Sequence[Trial] = (),
+    ) -> None:
+        self.job = job
+        self._choices = list(choices)
+        self._passed_over = list(passed_over)
+        self._trials = tuple(trials)
+        # By input shapes; a plan that takes any shape is also found by their growth.
+        self._plans: dict[Shapes | int, Plan] = {}
+        self._clock = itertools.count(1)
+        self._lock = threading.RLock()
+        self._closed = False
+        _engines.add(self)
+        if choices[0].device:  # left unstarted, so that children forked from here can still use the device
+            with suppress(*BACKEND_FAULTS):
+                self.latest = Plan(job, choices[0], job.shapes)
+                return
+        self.plan(job.shapes)
+
+    def call(self, shapes: Shapes, action: Callable[[Plan, Any], Result], argument: Any = None) -> Result:
+        """Return `action(plan, argument)` for the plan of those input shapes."""
+        while True:
+            choice = self._choices[0]
+            try:
+                plan = self._plans.get(shapes) or self._find(shapes)
+                plan.last_used = next(self._clock)
+                return action(plan, argument)
+            except ClosedError:
+                if self._closed:
+                    raise
+            except CustomOpError:
+                raise
+            except BACKEND_FAULTS as error:
+                with self._lock:
+                    if choice is self._choices[0]:
+                        return self._move_on(error, shapes, action, argument)
+
+    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self.call(tuple([array.shape for array in inputs]), Plan.run, inputs)
+
+    def plan(self, shapes: Shapes) -> Plan:
+        return self.call(shapes, lambda plan, _: plan)
+
+    def report(self) -> Report:
+        plan, cache = self.latest, self.job.cache
+        return Report(
+            backend=plan.choice.backend.name,
+            device=plan.device,
+            options=stored_values(plan.options),
+            ops=tuple(plan.placements()),
+            partitions=sum(step.role == "backend" for step in plan.layout.steps),
+            stateful=self.job.stateful,
+            passed_over=tuple(self._passed_over),
+            trials=self._trials,
+            cache_hits=dict(cache.hits),
+            cache_misses=dict(cache.misses),
+        )
+
+    def reset(self) -> None:
+        with self._lock:
+            if self.job.stateful and not all(plan.reset() for plan in set(self._plans.values())):
+                self._drop_plans()
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            self._drop_plans()
+
+    def _find(self, shapes: Shapes) -> Plan:
+        grown = growth(self.job, shapes) if self._choices[0].on_cpu and not self.job.stateful else 1
+        if shapes != self.job.shapes and (plan := self._plans.get(grown)):
+            return plan
+        with self._lock:
+            if self._closed:
+                raise ClosedError("the model is closed")
+            if plan := self._plans.get(shapes) or (shapes != self.job.shapes and self._plans.get(grown)):
+                return plan
+            if self.job.stateful and any(plan.has_run for plan in self._plans.values()):
+                raise InputError("the model has state, so its input shapes can change only after reset()")
+            if self.job.stateful:
+                self._drop_plans()
+            return self._adopt(Plan(self.job, self._choices[0], shapes).start())
+
+    def _adopt(self, plan: Plan) -> Plan:
+        plan.last_used = next(self._clock)
+        self.latest = self._plans[plan.shapes] = plan
+        if plan.layout.whole:
+            by_size = plan.choice.on_cpu and not self.job.stateful
+            self._plans[growth(self.job, plan.shapes) if by_size else 1] = plan
+        static = [plan for plan in self._plans.values() if not plan.layout.whole]
+        if len(static) > MAX_PLANS:
+            self._plans.pop(min(static, key=lambda plan: plan.last_used).shapes).close()
+        return plan
+
+    def _move_on(
+        self, error: Exception, shapes: Shapes, action: Callable[[Plan, Any], Result], argument: Any
+    ) -> Result:
+        """Switch only once another backend has served this very call, since its input may be to blame."""
+        if len(self._choices) == 1 or self._closed:
+            raise error
+        if self.job.stateful and any(plan.has_run for plan in self._plans.values()):
+            raise DeviceError(f"{error}. The model has state, so no other backend can take over.") from error
+        when = "failed at run time: " * bool(self._plans)
+        failures = [PassedOver(self._choices[0].backend.name, f"{when}{error}")]
+        for choice in self._choices[1:]:
+            plan = None
+            try:
+                plan = Plan(self.job, choice, shapes).start()
+                result = action(plan, argument)
+            except BaseException as other:
+                if plan:
+                    plan.close()
+                if not isinstance(other, BACKEND_FAULTS):
+                    raise
+                failures.append(PassedOver(choice.backend.name, str(other)))
+                continue
+            if when:
+                log.warning(
+                    "%s takes over from %s, which %s", choice.backend.name, *vars(failures[0]).values()
+                )
+            self._choices = self._choices[len(failures) :]
+            self._passed_over += failures
+            self._drop_plans()
+            self._adopt(plan)
+            return result
+        if when or len({failure.reason for failure in failures}) == 1:
+            raise error
+        reasons = "".join(f"\n  {failure.backend}: {failure.reason}" for failure in failures)
+        kind = Unavailable if isinstance(error, Unavailable) else CompileError
+        raise kind(f"no backend can serve {self.job.source.name}:{reasons}") from error
+
+    def _drop_plans(self) -> None:
+        plans, self._plans = self._plans, {}
+        for plan in set(plans.values()):
+            plan.close()
+
+    def _after_fork(self) -> None:
+        """The parent's runners count on threads and drivers that are gone: even freeing them may hang."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._plans))
+        self._plans = {}
+        self._lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    for engine in _engines:
+        engine._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,196 @@
+"""The one executor: threads that take waiting requests to a pool's runners, singly or in batches."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from litemux.engine.pool import Columns, item
+from litemux.errors import ClosedError
+from litemux.graph.ir import Array
+from litemux.specs import Outputs, TensorSpec
+
+_IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds none
+
+_executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
+
+
+@dataclass(frozen=True)
+class Pace:
+    threads: int
+    batch: int
+
+    @property
+    def window(self) -> int:
+        """The requests in flight that keep the hardware busy."""
+        return max(2 * self.threads * self.batch, 8)
+
+
+class Request:
+    """A stream's item. A `Future` would cost more than a batched inference does."""
+
+    __slots__ = ("cancelled", "copied", "done", "error", "inputs", "outputs")
+
+    def __init__(self, inputs: Sequence[Array], copied: bool) -> None:
+        self.inputs = inputs
+        self.copied = copied
+        self.cancelled = False
+        self.outputs: Sequence[Array] | None = None
+        self.error: BaseException | None = None
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def start(self) -> bool:
+        if self.cancelled:
+            self.done.release()
+        return not self.cancelled
+
+    def finish(self, outputs: Sequence[Array] | None, error: BaseException | None = None) -> None:
+        self.outputs, self.error = outputs, error
+        self.done.release()
+
+
+class FutureRequest(Request):
+    __slots__ = ("future", "specs")
+
+    def __init__(self, inputs: Sequence[Array], specs: Sequence[TensorSpec]) -> None:
+        self.inputs, self.copied, self.specs = inputs, True, specs
+        self.future: Future[Any] = Future()
+
+    def start(self) -> bool:
+        return self.future.set_running_or_notify_cancel()
+
+    def finish(self, outputs: Sequence[Array] | None, error: BaseException | None = None) -> None:
+        if outputs is None:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(Outputs(outputs, self.specs))
+
+
+class Executor:
+    def __init__(
+        self,
+        run: Callable[[Sequence[Array]], Sequence[Array]],
+        run_items: Callable[[Columns, int], Columns],
+        pace: Callable[[], Pace],
+    ) -> None:
+        self._run, self._run_items, self.pace = run, run_items, pace
+        self.closed = False
+        self._start_over()
+        _executors.add(self)
+
+    def _start_over(self) -> None:
+        self._queue: deque[Request] = deque()
+        self._lock = threading.Lock()
+        self._has_work = threading.Condition(self._lock)
+        self._has_room = threading.Condition(self._lock)
+        self._threads: set[threading.Thread] = set()
+        self._idle = 0
+        self._pace: Pace | None = None
+        # Fresh memory costs a page fault for every 4 kB, which is several times the copy.
+        self._spare: list[Sequence[Array]] = []
+
+    def copy(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        try:
+            copies = self._spare.pop()
+        except IndexError:
+            copies = inputs
+        fresh = []
+        for copy, array in zip(copies, inputs, strict=True):
+            if copy is array or copy.shape != array.shape or copy.dtype != array.dtype:
+                fresh.append(array.copy())
+            else:
+                np.copyto(copy, array)
+                fresh.append(copy)
+        return fresh
+
+    def recycle(self, request: Request) -> None:
+        if request.copied:
+            self._spare.append(request.inputs)
+        request.inputs = ()
+
+    def put(self, request: Request, wait: bool = False) -> None:
+        """Queue a request. Callers that do not `wait` for room bound their own requests."""
+        pace = self._pace or self.pace()
+        with self._lock:
+            self._pace = pace
+            # A future's callback runs on one of our threads, which must not wait for itself.
+            while (
+                wait and len(self._queue) >= pace.window and threading.current_thread() not in self._threads
+            ):
+                self._has_room.wait()
+            if self.closed:
+                raise ClosedError("the model is closed")
+            self._queue.append(request)
+            if self._idle:
+                self._has_work.notify()
+            if len(self._queue) > self._idle and len(self._threads) < pace.threads:
+                thread = threading.Thread(target=self._work, args=(pace,), name="litemux", daemon=False)
+                thread.start()
+                self._threads.add(thread)
+
+    def close(self) -> None:
+        """Fail the requests that wait, and let those that run finish."""
+        with self._lock:
+            self.closed = True
+            waiting, self._queue = self._queue, deque()
+            self._has_work.notify_all()
+            self._has_room.notify_all()
+            threads = self._threads - {threading.current_thread()}
+        for request in waiting:
+            if request.start():
+                request.finish(None, ClosedError("the model was closed before this item ran"))
+        for thread in threads:
+            thread.join()
+
+    def _work(self, pace: Pace) -> None:
+        while requests := self._take(pace.batch):
+            self._serve([request for request in requests if request.start()])
+
+    def _take(self, most: int) -> list[Request]:
+        with self._lock:
+            while not self._queue and not self.closed:
+                self._idle += 1
+                woken = self._has_work.wait(_IDLE_SECONDS)
+                self._idle -= 1
+                if not woken:
+                    break
+            requests = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
+            self._has_room.notify(len(requests))
+            if not requests:
+                self._threads.discard(threading.current_thread())
+                if not self._threads:
+                    self._spare, self._pace = [], None
+            return requests
+
+    def _serve(self, requests: list[Request]) -> None:
+        columns = None
+        if len(requests) > 1:
+            inputs = list(zip(*(request.inputs for request in requests), strict=True))
+            if all(len({array.shape for array in column}) == 1 for column in inputs):
+                with suppress(Exception):  # run singly instead, so that an error reaches only its own item
+                    columns = self._run_items(inputs, len(requests))
+        for index, request in enumerate(requests):
+            outputs = error = None
+            try:
+                outputs = self._run(request.inputs) if columns is None else item(columns, index)
+            except BaseException as failure:
+                error = failure
+            self.recycle(request)
+            request.finish(outputs, error)
+
+
+def _after_fork() -> None:
+    for executor in _executors:
+        executor._start_over()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

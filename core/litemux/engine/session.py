@@ -1,0 +1,60 @@
+"""One loaded file: the engines of its entry points, built as they are asked for."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from litemux.cache import DiskCache
+from litemux.config import Settings
+from litemux.engine import auto
+from litemux.engine.engine import Engine
+from litemux.engine.executor import Executor
+from litemux.engine.job import Job
+from litemux.errors import ClosedError, ConfigError
+from litemux.registry import registry
+from litemux.source import Entry, Source
+
+
+class Session:
+    def __init__(
+        self, source: Source, settings: Settings, cache: DiskCache, custom_ops: Mapping[str, Any]
+    ) -> None:
+        if not isinstance(custom_ops, Mapping) or not all(isinstance(name, str) for name in custom_ops):
+            raise ConfigError("custom_ops must map the ops' names to functions")
+        self.source, self.settings, self.cache, self.custom_ops = source, settings, cache, dict(custom_ops)
+        self.engines: dict[int, Engine] = {}
+        self.executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+        self.closed = False
+
+    def engine(self, entry: Entry) -> Engine:
+        self.require_open()
+        job = self._job(entry)
+        if job.shares_state:
+            job = self._job(self.source.entries[0])
+        if (subgraph := job.entry.subgraph) not in self.engines:
+            engine = _start(job)
+            if self.engines.setdefault(subgraph, engine) is not engine:  # another thread was quicker
+                engine.close()
+        return self.engines[subgraph]
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedError("the model is closed")
+
+    def close(self) -> None:
+        self.closed = True
+        for executor in list(self.executors):
+            executor.close()
+        for engine in list(self.engines.values()):
+            engine.close()
+
+    def _job(self, entry: Entry) -> Job:
+        return Job(self.source, entry, self.settings, self.cache, self.custom_ops)
+
+
+def _start(job: Job) -> Engine:
+    if job.given_ops:
+        job.numpy_ops  # noqa: B018 - refuses what is no function, whether or not the model needs it
+    if wishes := job.settings.backends:
+        return Engine(job, [job.choose(registry().get(wish.name), wish.options) for wish in wishes])
+    return Engine(job, *auto.decide(job))

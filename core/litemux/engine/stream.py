@@ -1,0 +1,195 @@
+"""The iterator that `Model.map` returns."""
+
+import contextvars
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from litemux.arrays import fit_all
+from litemux.engine.executor import Executor, Request
+from litemux.errors import ClosedError, InputError, LitemuxError
+from litemux.specs import Outputs, TensorSpec
+
+_CLOSE_CHECK_SECONDS = 0.1
+
+
+class Stream:
+    """Results in the order of their items. An item's error is raised in its place, and iteration may go on."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[TensorSpec],
+        items: Iterable[Any],
+        latest: bool,
+    ) -> None:
+        self._outputs = outputs
+        self._reader = _Reader(executor, inputs, items, latest)
+        weakref.finalize(self, self._reader.stop).atexit = False
+
+    @property
+    def dropped(self) -> int:
+        """The items that `latest=True` has skipped so far."""
+        return self._reader.dropped
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            index, request = self._reader.take()
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        if request.error:
+            request.error.add_note(f"in item {index} of the stream")
+            raise request.error
+        return None if request.outputs is None else Outputs(request.outputs, self._outputs, index)
+
+    def close(self) -> None:
+        """Stop reading, and drop the items that have not run."""
+        self._reader.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Reader:
+    """Reads a source that may block on a thread of its own, so that no ready result waits for it."""
+
+    def __init__(
+        self, executor: Executor, specs: Sequence[TensorSpec], items: Iterable[Any], latest: bool
+    ) -> None:
+        self.dropped = 0
+        self._executor = executor
+        self._specs = specs
+        self._latest = latest
+        self._window = 1 if latest else executor.pace().window
+        # What a list holds is there already: it cannot block, and no camera writes into it.
+        self._at_hand = isinstance(items, list | tuple | np.ndarray) and not latest
+        self._items: Iterator[tuple[int, Any]] = enumerate(items)
+        self._pending: deque[tuple[int, Request]] = deque()
+        self._newest: tuple[int, Request] | None = None
+        self._lock = threading.RLock()  # a finalizer may stop the reader from any line
+        self._changed = threading.Condition(self._lock)
+        self._started = self._ended = self._stopped = False
+
+    def take(self) -> tuple[int, Request]:
+        if self._at_hand:
+            self._top_up()
+        elif not self._started:
+            self._started = True
+            context = contextvars.copy_context()
+            threading.Thread(
+                target=context.run, args=(self._read,), name="litemux-reader", daemon=True
+            ).start()
+        with self._lock:
+            while not self._pending:
+                if self._ended or self._stopped:
+                    raise StopIteration
+                if self._executor.closed:
+                    self.stop()
+                    raise ClosedError("the model is closed")
+                self._changed.wait(_CLOSE_CHECK_SECONDS)
+            index, request = self._pending[0]
+        request.done.acquire()
+        with self._lock:
+            if self._stopped:
+                raise StopIteration
+            self._pending.popleft()
+            if isinstance(request.error, ClosedError):
+                self.stop()
+            elif self._newest:
+                newest, self._newest = self._newest, None
+                self._launch(*newest)
+            elif len(self._pending) == self._window // 2:
+                self._changed.notify_all()
+        return index, request
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for _, request in self._pending:
+                request.cancelled = True
+            self._pending.clear()
+            self._newest = None
+            self._changed.notify_all()
+
+    def _top_up(self) -> None:
+        """Refill by halves, so that a batching device gets its requests together."""
+        if len(self._pending) <= self._window // 2 and not self._stopped:
+            for index, item in self._items:
+                self._launch(index, self._request(item))
+                if len(self._pending) >= self._window:
+                    return
+            self._ended = True
+
+    def _read(self) -> None:
+        index = -1
+        try:
+            for index, item in self._items:
+                self._admit(index, self._request(item))
+                if self._stopped or self._executor.closed:
+                    return
+        except BaseException as error:
+            failure = Request((), copied=False)
+            failure.finish(None, error)
+            with self._lock:
+                while self._newest:
+                    self._changed.wait(_CLOSE_CHECK_SECONDS)
+                self._pending.append((index + 1, failure))
+        finally:
+            with self._lock:
+                self._items = iter(())
+                self._ended = not self._executor.closed
+                self._changed.notify_all()
+
+    def _admit(self, index: int, request: Request) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            if self._latest and self._pending:
+                if self._newest:
+                    self.dropped += 1
+                    self._executor.recycle(self._newest[1])
+                self._newest = index, request
+                return
+            self._launch(index, request)
+            if len(self._pending) == 1:
+                self._changed.notify_all()
+            while not self._latest and len(self._pending) >= self._window and not self._executor.closed:
+                self._changed.wait(_CLOSE_CHECK_SECONDS)
+
+    def _request(self, item: Any) -> Request:
+        error = None
+        if item is not None:
+            several = isinstance(item, list | tuple) and (len(self._specs) != 1 or _wraps_one_array(item))
+            try:
+                inputs = fit_all(self._specs, item if several else (item,))
+            except InputError as refusal:
+                error = refusal
+            else:
+                return Request(inputs, False) if self._at_hand else Request(self._executor.copy(inputs), True)
+        request = Request((), copied=False)
+        request.finish(None, error)
+        return request
+
+    def _launch(self, index: int, request: Request) -> None:
+        if request.done.locked():
+            try:
+                self._executor.put(request)
+            except LitemuxError as error:
+                request.finish(None, error)
+        self._pending.append((index, request))
+
+
+def _wraps_one_array(item: Sequence[Any]) -> bool:
+    return len(item) == 1 and isinstance(item[0], np.ndarray)

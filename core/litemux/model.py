@@ -1,0 +1,256 @@
+"""A loaded model."""
+
+import math
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from litemux import arrays
+from litemux.engine import batches
+from litemux.engine.engine import Engine
+from litemux.engine.executor import Executor, FutureRequest, Pace
+from litemux.engine.plan import Plan
+from litemux.engine.pool import SMALLEST_BATCH, Columns, item, run_items
+from litemux.engine.session import Session
+from litemux.engine.stream import Stream
+from litemux.errors import CompileError, InputError, UnknownName, unknown
+from litemux.graph.ir import Array
+from litemux.report import Placement, Report
+from litemux.source import Entry, Source
+from litemux.specs import Outputs, TensorSpec
+
+if TYPE_CHECKING:
+    from litemux.profile import Profile
+
+_BATCH_BYTES = 128 << 20
+_LARGEST_BATCH = 512
+_FLOPS_WORTH_A_THREAD = 1_000_000
+
+
+class Model:
+    """Safe to call from many threads, to pickle, and to use after `fork`."""
+
+    def __init__(self, session: Session, signature: str | None) -> None:
+        source = session.source
+        if signature is not None and signature not in source.signatures:
+            raise UnknownName(unknown("signature", signature, source.signatures))
+        self._session = session
+        self._signature = signature
+        self._ambiguous = signature is None and len(source.signatures) > 1
+        entries = source.entries if signature is None else [source.signatures[signature]]
+        self._entry = entry = next(
+            (e for e in entries if e.name is not None and not self._ambiguous), entries[0]
+        )
+        self.inputs, self.outputs = entry.inputs, entry.outputs
+        self._engine = engine = session.engine(entry)
+        self._run: Callable[[Sequence[Array]], Sequence[Array]] = engine.run
+        if self._ambiguous:
+            self._run = partial(_ask_for_signature, self.signatures)
+        elif engine.job.entry.subgraph != entry.subgraph:
+            self._run = partial(_run_signature, engine, entry)
+        self._executor = Executor(
+            self._run, partial(_run_items, engine), partial(_pace, engine, self._ambiguous)
+        )
+        session.executors.add(self._executor)
+
+    @property
+    def file(self) -> Source:
+        return self._session.source
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        return tuple(self.file.signatures)
+
+    @property
+    def stateful(self) -> bool:
+        return self._engine.job.stateful
+
+    @property
+    def report(self) -> Report:
+        """What ran where, and why, as of now."""
+        report = self._engine.report()
+        if self._engine.job.entry.subgraph == self._entry.subgraph:
+            return report
+        ops = (Placement(index, op, report.backend) for index, op in enumerate(self._entry.op_types))
+        return replace(report, ops=tuple(ops))
+
+    def signature(self, name: str) -> "Model":
+        """Return another entry point of the same loaded model, which shares its state."""
+        return Model(self._session, name)
+
+    def run(self, *inputs: Any, out: Any = None) -> Outputs:
+        """Take one array per input, or a mapping by name. Return new arrays, or fill those in `out`."""
+        if out is None and arrays.exact(self.inputs, inputs):
+            return Outputs(self._run(inputs), self.outputs)
+        values, shapes = self._fit(inputs, arrays.fit)
+        targets = arrays.targets(self.outputs, out)
+        results = None
+        if any(map(arrays.on_device, (*values, *targets))) and not self.stateful:
+            results = self._engine.call(shapes, batches.run_in_place, (values, targets, None))
+        if results is None:
+            host = self._on_host(values, shapes)
+            results = list(map(arrays.fill, targets, self._run(host)))
+        return Outputs(results, self.outputs)
+
+    def run_batch(self, *inputs: Any, out: Any = None) -> Outputs:
+        """Run N items. A leading axis of 1 becomes N, and any other shape gains an axis of N."""
+        columns, shapes = self._fit(inputs, arrays.fit_batch)
+        counts = [len(column) if isinstance(column, list) else column.shape[0] for column in columns]
+        if len(set(counts)) != 1:
+            raise InputError(f"every input of a batch needs the same number of items, got {counts}")
+        count, targets = counts[0], arrays.targets(self.outputs, out)
+        plan = self._engine.plan(shapes)
+        whole_batches = bool(count) and plan.direct and plan.pool.batches and not self.stateful
+        if count and not self.stateful and (out is not None or any(map(arrays.on_device, columns))):
+            if results := self._engine.call(shapes, batches.run_in_place, (columns, targets, count)):
+                return Outputs(results, self.outputs)
+        columns = self._on_host(columns, [(count, *shape) for shape in shapes])
+        if whole_batches and count >= SMALLEST_BATCH:
+            stacked: Any = _run_items(self._engine, columns, count)
+            shaped = map(batches.as_batch, stacked)
+            return Outputs(list(map(arrays.fill, targets, shaped)), self.outputs)
+        items = [item(columns, index) for index in range(count)]
+        if count < 2 or self._executor.pace() == Pace(1, 1):
+            return Outputs(batches.stack(self.outputs, map(self._run, items), targets, count), self.outputs)
+        with self.map(items) as stream:
+            return Outputs(batches.stack(self.outputs, stream, targets, count), self.outputs)
+
+    def map(self, items: Iterable[Any], latest: bool = False) -> Stream:
+        """Run a stream of items in order. With `latest`, only the newest of those that wait is kept."""
+        self._session.require_open()
+        return Stream(self._executor, self.inputs, self.outputs, items, latest)
+
+    def submit(self, *inputs: Any) -> "Future[Outputs]":
+        """Queue one item, waiting if the queue is full."""
+        return self._queue(self._request(inputs), wait=True)
+
+    def run_async(self, *inputs: Any) -> Coroutine[Any, Any, Outputs]:
+        """Copy the inputs now, and run them when awaited."""
+        import asyncio
+
+        request = self._request(inputs)
+
+        async def result() -> Outputs:
+            return await asyncio.wrap_future(self._queue(request, wait=False))
+
+        return result()
+
+    def resize(self, *shapes: Sequence[int]) -> None:
+        """Take inputs of these shapes from now on, even where the file declares them fixed."""
+        wanted = tuple(tuple(map(int, shape)) for shape in shapes)
+        if len(wanted) != len(self.inputs) or any(size < 0 for shape in wanted for size in shape):
+            raise InputError(f"resize needs one shape for each of {', '.join(map(str, self.inputs))}")
+        self._session.require_open()
+        resolved = replace(self._engine.job, entry=self._entry).resolve(wanted)
+        self.inputs = tuple(map(TensorSpec.resized, self._entry.inputs, wanted))
+        self.outputs = tuple(
+            map(TensorSpec.resized, self._entry.outputs, (t.shape for t in resolved.outputs))
+        )
+
+    def profile(self, *inputs: Any, runs: int = 20) -> "Profile":
+        """Time each op or launch, on these inputs or on made-up ones. The model's state stays as it is."""
+        from litemux.profile import profile
+
+        self._session.require_open()
+        if self._ambiguous:
+            _ask_for_signature(self.signatures)
+        given = arrays.fit_all(self.inputs, inputs) if inputs else None
+        return profile(self._engine, self._entry, self.inputs, given, runs)
+
+    def reset(self) -> None:
+        """Clear the model's state."""
+        self._session.require_open()
+        self._engine.reset()
+
+    def close(self) -> None:
+        """Free everything, for every signature. Calls in progress finish first."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from litemux.loading import start
+
+        session = self._session
+        settings = replace(session.settings, signature=self._signature)
+        ends = {"inputs": self.inputs, "outputs": self.outputs}
+        return start, (self.file.data, self.file.name, settings, session.custom_ops), ends
+
+    def __repr__(self) -> str:
+        return f"<litemux.Model {self.file.name!r} on {self._engine.latest.choice.backend.name}>"
+
+    def _fit(self, inputs: Sequence[Any], fit: Callable[..., Any]) -> tuple[list[Any], Any]:
+        self._session.require_open()
+        if self._ambiguous:
+            _ask_for_signature(self.signatures)
+        fitted = list(map(fit, self.inputs, arrays.in_order(self.inputs, inputs)))
+        return [value for value, _ in fitted], tuple(shape for _, shape in fitted)
+
+    def _on_host(self, values: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:
+        return [
+            value.get().astype(spec.dtype, order="C", copy=False).reshape(shape)
+            if arrays.on_device(value)
+            else value
+            for spec, value, shape in zip(self.inputs, values, shapes, strict=True)
+        ]
+
+    def _request(self, inputs: Sequence[Any]) -> FutureRequest | None:
+        self._session.require_open()
+        if len(inputs) == 1 and inputs[0] is None:
+            return None
+        return FutureRequest(self._executor.copy(arrays.fit_all(self.inputs, inputs)), self.outputs)
+
+    def _queue(self, request: FutureRequest | None, wait: bool) -> "Future[Any]":
+        if request is None:
+            passed: Future[None] = Future()
+            passed.set_result(None)
+            return passed
+        self._executor.put(request, wait)
+        return request.future
+
+
+def _ask_for_signature(names: Sequence[str], *_: object) -> Any:
+    raise InputError(
+        f"the model has several signatures: {', '.join(map(repr, names))}. "
+        "Choose one with model.signature(name) or load(..., signature=name)."
+    )
+
+
+def _run_signature(engine: Engine, entry: Entry, inputs: Sequence[Array]) -> list[Array]:
+    """Call a signature that lives in the first subgraph's runner, with which it shares state."""
+
+    def call(plan: Plan, named: Any) -> Any:
+        if not hasattr(plan.pool.first, "run_signature"):
+            raise CompileError(f"{plan.choice.backend.name} cannot run signatures that share state")
+        plan.has_run = True
+        return plan.pool.call(lambda runner, _: runner.run_signature(entry.name, named))
+
+    named = {spec.name: array for spec, array in zip(entry.inputs, inputs, strict=True)}
+    outputs = engine.call(engine.job.shapes, call, named)
+    return [outputs[spec.name] for spec in entry.outputs]
+
+
+def _run_items(engine: Engine, columns: Columns, count: int) -> Columns:
+    shapes = tuple(array.shape for array in item(columns, 0))
+    return engine.call(shapes, lambda plan, batch: plan.pool.call(run_items, batch), (columns, count))
+
+
+def _pace(engine: Engine, ambiguous: bool) -> Pace:
+    job = engine.job
+    if job.stateful or ambiguous:
+        return Pace(1, 1)
+    plan = engine.plan(engine.latest.shapes)
+    if plan.pool.batches:
+        size = sum(
+            math.prod(spec.shape) * spec.dtype.itemsize for spec in (*job.entry.inputs, *job.entry.outputs)
+        )
+        return Pace(min(2, plan.pool.size), max(1, min(_LARGEST_BATCH, _BATCH_BYTES // max(1, size))))
+    fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in job.entry.inputs)
+    tiny = plan.choice.on_cpu and fixed and job.entry.flops < _FLOPS_WORTH_A_THREAD
+    return Pace(1 if tiny else plan.pool.size, 1)

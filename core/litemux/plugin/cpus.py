@@ -1,0 +1,38 @@
+"""How many threads this process can keep busy."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def cpu_count() -> int:
+    """The CPUs that the process may run on, or fewer under a container's quota."""
+    return max(1, math.floor(min([len(allowed_cpus()), *_quotas()])))
+
+
+def _quotas() -> list[float]:
+    folders = {_CGROUP_ROOT, _CGROUP_ROOT / "cpu"}
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                folders.update(_CGROUP_ROOT / controllers / path for path in (own, *own.parents))
+    quotas = []
+    for folder in folders:
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # cgroup versions 2 and 1
+            with suppress(OSError, ValueError):  # no limit is written "max", or -1
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if quota > 0:
+                    quotas.append(quota / period)
+    return quotas
