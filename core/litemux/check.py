@@ -147,10 +147,7 @@ class _Checker:
     def trial(self, op: Op) -> Trial:
         ends = (tensor for tensor in (*op.operands, *op.outputs) if tensor.data is None)
         own = {t: replace(t, shape=self.values[t].shape, shape_signature=None, dynamic=False) for t in ends}
-        copy = replace(
-            op, inputs=[t and own.get(t, t) for t in op.inputs], outputs=[own[t] for t in op.outputs]
-        )
-        return Trial(Graph.of([copy]), {new: self.values[old] for old, new in own.items()})
+        return Trial(Graph.of([op.on(own)]), {new: self.values[old] for old, new in own.items()})
 
     def first_bad_prefix(self, backend: Any) -> Op | None:
         """Find by bisection where an error arises that takes several ops, as in a wrong fusion."""

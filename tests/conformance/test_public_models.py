@@ -2,8 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 from litemux.check import check
+from litemux.loading import open_model
 
 # What a refusal must name.
 MISSING = {
@@ -18,7 +20,10 @@ QUICK = 100_000  # bytes; the reference kernels are slow, and so is building ker
 
 
 def faults(path, name, backend):
-    (verdict,) = check(path, [backend])
+    inputs = None
+    if path.stem == "litert_dynamic_shapes":  # an input's value sets a shape, and XNNPACK fails on 0
+        inputs = [np.ones(spec.shape, spec.dtype) for spec in open_model(path).entries[0].inputs]
+    (verdict,) = check(path, [backend], inputs)
     missing = next((text for word, text in MISSING.items() if word in path.stem), None)
     if verdict.status == "skipped" and (missing or name != "cpu"):
         return [] if re.search(missing or NO_OP_TAKEN, verdict.detail) else [(path.stem, verdict)]

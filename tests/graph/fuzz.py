@@ -12,16 +12,20 @@ import sys
 import traceback
 
 import flatbuffers
+import litemux
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
+from litemux import demo
 from litemux.errors import LitemuxError
-from litemux.graph.reader import read
 from litemux.graph.reference import run_reference
 from litemux.graph.rewrites import optimize
-from litemux.graph.shapes import resolve, verify
+from litemux.graph.shapes import resolve
+from litemux.loading import open_model
 from litemux.testing import CASES, random_graph
 
 NUMBERS = [0, 0, 1, 2, 3, 5, 7, 64, -1, -1, -2, -7, 1 << 16, 2**31 - 1, -(2**31)]
+BACKENDS = ["cpu", "xnnpack"]
+NO_CACHE = {"cache": {"mode": "off"}}
 SECONDS = 10
 MEMORY = 3 << 30
 
@@ -131,16 +135,19 @@ def mutant(seed):
 
 
 def exercise(data):
-    model = read(data)
-    verify(model)
-    graph = model.graphs[0]
-    static = resolve(graph)
-    if sum(tensor.nbytes for tensor in static.tensors()) > 1 << 24:
-        return  # sound, but slow
+    """Run it on the CPU backends as a user would, and on the reference kernels after the rewrites."""
+    graph = open_model(data, config=NO_CACHE).parsed.graphs[0]
+    static = None
+    with contextlib.suppress(LitemuxError):
+        static = optimize(resolve(graph))
+    if sum(tensor.nbytes for tensor in (static or graph).tensors()) > 1 << 24:
+        return  # not wrong, but slow
     inputs = [np.ones(tensor.shape, tensor.dtype) for tensor in graph.inputs]
-    for each, kernels in ((graph, "builtin"), (graph, "xnnpack"), (optimize(static), "reference")):
-        with contextlib.suppress(LitemuxError):
-            run_reference(each, inputs, kernels=kernels)
+    for backend in BACKENDS:
+        with contextlib.suppress(LitemuxError), litemux.load(data, backend, config=NO_CACHE) as model:
+            model.run(*inputs)
+    if static:
+        run_reference(static, inputs)
 
 
 def outcome(data):
@@ -163,6 +170,7 @@ def outcome(data):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
+    exercise(demo.MODEL.read_bytes())  # so that no child has to import anything
     findings = 0
     for seed in range(first, first + count):
         what, data = mutant(seed)

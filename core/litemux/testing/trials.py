@@ -54,9 +54,7 @@ def _run_together(
         [tensor for trial in trials for tensor in trial.graph.outputs],
         [op for trial in trials for op in trial.graph.ops],
     )
-    for number, tensor in enumerate((*graph.inputs, *graph.outputs)):
-        tensor.name = f"tensor_{number}"  # some runtimes go by name
-    with litemux.load(graph.to_tflite(), backend, **settings) as model:
+    with litemux.load(graph.with_distinct_names().to_tflite(), backend, **settings) as model:
         outputs = model.run(*(trial.values[tensor] for trial in trials for tensor in trial.graph.inputs))
         report = model.report
     found = dict(zip(graph.outputs, outputs, strict=True))
