@@ -1,0 +1,151 @@
+"""One subgraph as the stock interpreter shows it: tensors by the file's index, to fill and to read."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from litemux.errors import InputError, LitemuxError
+from litemux.graph.ir import Array, Graph, Shape, Tensor
+from litemux.model import Model
+
+
+class InterpreterError(LitemuxError, RuntimeError):
+    """Raised where the stock interpreter raises a RuntimeError."""
+
+
+class Subgraph:
+    def __init__(self, graph: Graph, tensors: Sequence[Tensor], load: Callable[[], Model]) -> None:
+        self.graph = graph
+        self.tensors = tensors
+        self._load = load
+        self._model: Model | None = None  # None until allocated
+        self._inputs = [tensor.index for tensor in graph.inputs]
+        self._outputs: list[int] = []
+        self._shapes: dict[int, Shape] = {tensor.index: tensor.shape for tensor in graph.inputs}
+        self._values: dict[int, Array] = {}
+        self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    def details(self, index: int) -> dict[str, Any]:
+        tensor = self._tensor(index)
+        shape = self._shapes.get(index, self._values[index].shape if index in self._values else tensor.shape)
+        q = tensor.quantization
+        scales = np.array(q.scale if q else (), np.float32).ravel()
+        zero_points = np.array(q.zero_point if q else (), np.int32).ravel()
+        return {
+            "name": tensor.name,
+            "index": tensor.index,
+            "shape": np.array(shape, np.int32),
+            "shape_signature": np.array(tensor.shape_signature or shape, np.int32),
+            "dtype": np.object_ if tensor.dtype.kind == "V" else tensor.dtype.type,
+            "quantization": (scales.item(), zero_points.item()) if scales.size == 1 else (0.0, 0),
+            "quantization_parameters": {
+                "scales": scales,
+                "zero_points": zero_points,
+                "quantized_dimension": q.axis if q else 0,
+                "block_size": q.block_size if q else 0,
+            },
+            "sparsity_parameters": {},
+        }
+
+    def resize(self, index: int, size: Any, strict: bool = False) -> None:
+        self._require_no_views()
+        tensor, sizes = self._input(index), np.array(size, np.int32)
+        if sizes.ndim != 1:
+            raise InputError(f"a shape is a list of sizes, not {size!r}")
+        shape, allowed = tuple(sizes.tolist()), tensor.shape_signature or tensor.shape
+        fits = len(shape) == len(allowed) and all(a in (-1, n) for a, n in zip(allowed, shape, strict=True))
+        if min(shape, default=0) < 0 or (strict and not fits):
+            raise InterpreterError(
+                f"cannot resize {tensor.name!r}, of shape {list(allowed)}, to {list(shape)}"
+            )
+        if shape != self._shapes[index]:
+            self._shapes[index], self._model = shape, None
+
+    def allocate(self) -> None:
+        self._require_no_views()
+        if self._model is not None:
+            return
+        shapes = [self._shapes[index] for index in self._inputs]
+        try:
+            model = self._load()
+            if shapes != [spec.shape for spec in model.inputs]:
+                model.resize(*shapes)
+        except ValueError as error:
+            raise InterpreterError(str(error)) from error
+        self._outputs = [tensor.index for tensor in self.graph.outputs]
+        specs = zip((*self._outputs, *self._inputs), (*model.outputs, *model.inputs), strict=True)
+        self._values = {
+            index: np.full(spec.shape, b"", object)
+            if spec.dtype.kind == "S"
+            else np.zeros(spec.shape, spec.dtype)
+            for index, spec in specs
+        }
+        self._model = model
+
+    def set(self, index: int, value: Any) -> None:
+        tensor, target = self._input(index), self.get(index)
+        array = np.asarray(value)
+        if tensor.dtype.kind == "S":
+            same_type, array = array.dtype.kind in "SUO", np.asarray(value, object)
+        else:
+            same_type = (array.dtype.kind, array.itemsize) == (target.dtype.kind, target.itemsize)
+        if not same_type or array.shape != target.shape:
+            raise InputError(
+                f"Cannot set tensor {index} ({tensor.name!r}): it is {tensor.dtype.name}{list(target.shape)}, "
+                f"but got {array.dtype.name}{list(array.shape)}"
+            )
+        target[...] = array
+
+    def get(self, index: int) -> Array:
+        """The tensor's own memory."""
+        if self._model is not None and index in self._values:
+            return self._values[index]
+        tensor = self._tensor(index)
+        if tensor.data is not None:
+            return tensor.data
+        if self._model is None:
+            raise InputError(f"tensor {index} ({tensor.name!r}) has no memory: call allocate_tensors()")
+        raise InputError(
+            f"tensor {index} ({tensor.name!r}) is inside the model, and is not kept: "
+            "pass experimental_preserve_all_tensors=True"
+        )
+
+    def copy(self, index: int) -> Any:
+        """An array, or a numpy scalar for a tensor of rank 0."""
+        return self.get(index).copy()[()]
+
+    def lend(self, index: int) -> Array:
+        # Slices of such a view keep the view itself alive, where those of a plain one refer to its base.
+        view: Array = as_strided(self.get(index))
+        self._lent[id(view)] = view
+        return view
+
+    def invoke(self) -> None:
+        self._require_no_views()
+        if self._model is None:
+            raise InterpreterError("the model is not ready: call allocate_tensors() first")
+        try:
+            outputs = self._model.run(*[self._values[index] for index in self._inputs])
+        except ValueError as error:
+            raise InterpreterError(str(error)) from error
+        self._values.update(zip(self._outputs, outputs, strict=True))
+
+    def _require_no_views(self) -> None:
+        if self._lent:
+            raise InterpreterError(
+                "There is at least 1 reference to internal data: keep the function that tensor() returns, "
+                "not its array, which would go stale"
+            )
+
+    def _tensor(self, index: int) -> Tensor:
+        if not 0 <= index < len(self.tensors):
+            raise InputError(f"there is no tensor {index}: the subgraph has {len(self.tensors)}")
+        return self.tensors[index]
+
+    def _input(self, index: int) -> Tensor:
+        if index not in self._shapes:
+            raise InputError(f"tensor {index} is not one of the inputs, {self._inputs}")
+        return self.tensors[index]
