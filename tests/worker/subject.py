@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from litemux.errors import Unavailable
+from litemux.plugin.worker import printed
 
 
 class Subject:
@@ -27,6 +28,7 @@ class Subject:
     def say(self, text):
         print(text)
         os.write(2, text.encode())
+        return printed()
 
     def crash(self):
         print("about to crash", file=sys.stderr)

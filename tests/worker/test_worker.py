@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from litemux.errors import DeviceError, Unavailable
 from litemux.plugin.worker import Worker, WorkerCrash, WorkerTimeout
 
@@ -80,8 +79,7 @@ def test_errors_come_through_and_leave_the_object_alone(worker):
 
 def test_output_is_logged_and_not_printed(worker, capfd, caplog):
     with caplog.at_level("DEBUG", "litemux.worker"):
-        worker.call("say", "héllo")
-    assert worker.output == "héllo\nhéllo"
+        assert [worker.call("say", text) for text in ("héllo", "x")] == ["héllo\nhéllo", "x\nx"]
     assert "héllo" in caplog.text
     assert capfd.readouterr() == ("", "")
 
@@ -102,7 +100,7 @@ def test_the_call_after_a_failure_recovers(worker, method, timeout, error, messa
     pid = worker.call("pid")
     with pytest.raises(error, match=message):
         worker.call(method, timeout=timeout)
-    assert not exists(pid) and not worker.is_built
+    assert not exists(pid)
     assert worker.call("next") == 1
 
 
@@ -146,6 +144,16 @@ def test_sharers_live_in_one_process_until_the_last_closes(start, tmp_path):
     assert not exists(pid)
     with pytest.raises(DeviceError, match="is closed"):
         second.call("pid")
+
+
+def test_state_is_never_lost_unannounced(start):
+    with start(share=1, stateful=True) as culprit, start(share=1, stateful=True) as bystander:
+        bystander.call("next")
+        with pytest.raises(WorkerCrash, match="lost its state"):
+            culprit.call("crash")
+        with pytest.raises(DeviceError, match="lost its state"):
+            bystander.call("next")
+        assert [culprit.call("next"), bystander.call("next")] == [1, 1]
 
 
 def test_a_failed_or_forgotten_worker_leaves_nothing(start):

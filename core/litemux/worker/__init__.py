@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any, Self
 
 from litemux.errors import DeviceError, LitemuxError
-from litemux.worker.process import Process, WorkerCrash, WorkerTimeout
+from litemux.worker.process import Process, WorkerCrash, WorkerTimeout, printed
 
-__all__ = ["Worker", "WorkerCrash", "WorkerTimeout"]
+__all__ = ["Worker", "WorkerCrash", "WorkerTimeout", "printed"]
 
-CLOSE_TIMEOUT = 2.0
+_CLOSE_TIMEOUT = 5.0
 
 
 class _Slot:
@@ -57,7 +57,8 @@ class Worker:
 
     A `LitemuxError` raised there is raised here as it is, and any other exception as a `DeviceError`.
     After a `WorkerCrash`, a `WorkerTimeout`, an interrupt or a fork, the next call builds the object anew.
-    What the process prints is logged, and kept in `output` until the next call.
+    A `stateful` object never starts over unannounced: if no call of its own failed, the next one does.
+    What the process prints is logged.
     """
 
     def __init__(
@@ -67,9 +68,11 @@ class Worker:
         name: str,
         timeout: float | None = None,
         share: Hashable = None,
+        stateful: bool = False,
     ) -> None:
         self.name = name
-        self.output = ""
+        self._stateful = stateful
+        self._has_state = False
         self._recipe = (factory, *args)
         self._build_timeout = timeout
         self._key = next(_keys)
@@ -80,32 +83,42 @@ class Worker:
         self._leave = weakref.finalize(self, self._slot.members.discard, self._key)
         try:
             with self._slot.lock:
-                self._build()
+                self._ready()
         except BaseException:
             self.close()
             raise
 
-    @property
-    def is_built(self) -> bool:
-        """Whether the object, and so its state, still exists."""
-        return self._home is not None and not self._home.stopped
-
     def call(self, method: str, *args: object, timeout: float | None = None) -> Any:
         """Return `method(*args)` of the object, waiting at most `timeout` seconds for it."""
         with self._slot.lock:
-            if not self._leave.alive:
-                raise DeviceError(f"{self.name} is closed")
-            if not self.is_built:
-                self._build()
-            return self._ask(self._slot.running(), method, args, timeout)
+            process = self._ready()
+            self._has_state = self._stateful
+            try:
+                return self._ask(process, method, args, timeout)
+            except (WorkerCrash, WorkerTimeout) as error:
+                if not self._has_state:
+                    raise
+                self._has_state = False
+                raise type(error)(f"{error}; it lost its state, and now starts over") from None
+
+    def get(self, attribute: str) -> Any:
+        """Return an attribute of the object."""
+        with self._slot.lock:
+            return self._ask(self._ready(), "__getattribute__", (attribute,), self._build_timeout)
+
+    def rebuild(self) -> None:
+        """Replace the object by a new one, in the same process if that still runs."""
+        with self._slot.lock:
+            self._home, self._has_state = None, False
+            self._ready()
 
     def close(self) -> None:
         """Call the object's `close` if it has one, and end the process unless others live in it."""
         with self._slot.lock:
             self._leave()
-            if self.is_built:
+            if self._home and not self._home.stopped:
                 with suppress(LitemuxError):
-                    self._ask(self._slot.running(), "__release__", (), CLOSE_TIMEOUT)
+                    self._ask(self._home, "__release__", (), _CLOSE_TIMEOUT)
             self._home = None
             if self._slot.process and not self._slot.members:
                 self._slot.process.stop()
@@ -116,14 +129,23 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _build(self) -> None:
+    def _ready(self) -> Process:
+        """Return the process that holds the object, which is built there if need be."""
+        if self._home and not self._home.stopped:
+            return self._home
+        if not self._leave.alive:
+            raise DeviceError(f"{self.name} is closed")
+        if self._has_state:
+            self._has_state = False
+            raise DeviceError(f"{self.name} lost its state with its process, and now starts over")
         process = self._slot.running()
         self._ask(process, "__build__", self._recipe, self._build_timeout)
         self._home = process
+        return process
 
     def _ask(self, process: Process, method: str, args: tuple[object, ...], timeout: float | None) -> Any:
         request = (self._key, method, args, self._slot.members.copy())
-        (result, error), self.output = process.exchange(request, self.name, timeout)
+        result, error = process.exchange(request, self.name, timeout)
         if isinstance(error, LitemuxError):
             raise error
         if error is not None:

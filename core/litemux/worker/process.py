@@ -31,6 +31,13 @@ class WorkerTimeout(DeviceError):
     """The worker process did not answer in time, and was ended."""
 
 
+def printed() -> str:
+    """Inside a worker: what it has printed during this call, as some libraries tell no other way."""
+    with open(2, "rb", buffering=0, closefd=False) as output:
+        output.seek(0)
+        return output.read().decode(errors="replace")
+
+
 class Process:
     """Ends when it is stopped or collected, or when its parent ends."""
 
@@ -52,8 +59,7 @@ class Process:
     def stopped(self) -> bool:
         return not self.stop.alive
 
-    def exchange(self, request: object, name: str, timeout: float | None) -> tuple[Any, str]:
-        """Return the reply and what the process printed meanwhile."""
+    def exchange(self, request: object, name: str, timeout: float | None) -> Any:
         parts = channel.encode(request)
         try:
             self._connection.settimeout(timeout)
@@ -69,7 +75,8 @@ class Process:
         except BaseException:  # Interrupted: the reply still to come would pass for that of the next call.
             self.stop()
             raise
-        return channel.decode(*reply), self._take_output(name)
+        self._take_output(name)
+        return channel.decode(*reply)
 
     def _take_output(self, name: str) -> str:
         if not self._printed.tell():  # The child shares our position in the file.
