@@ -43,3 +43,10 @@ INLINE float floor_mod(float a, float b) {
     const float remainder = fmod(a, b);
     return remainder != 0.0f && (remainder < 0.0f) != (b < 0.0f) ? remainder + b : remainder;
 }
+
+INLINE int integer_power(uint base, int exponent) {
+    uint power = 1;
+    for (; exponent > 0; exponent /= 2, base *= base)
+        if (exponent % 2) power *= base;
+    return power;
+}

@@ -53,10 +53,14 @@ _BINARY = {
     "FLOOR_DIV": ("floor(divide({0}, {1}))", f"{_QUOTIENT} - {_ROUNDS_UP}"),
     "FLOOR_MOD": ("floor_mod({0}, {1})", f"{_REMAINDER} + {_ROUNDS_UP} * {{1}}"),
     "MUL": ("{0} * {1}",) * 2,
-    "POW": ("pow({0}, {1})", None),
+    "POW": ("pow({0}, {1})", "integer_power({0}, {1})"),
     "PRELU": ("{0} >= 0.0f ? {0} : {0} * {1}", None),
     "SQUARED_DIFFERENCE": ("({0} - {1}) * ({0} - {1})",) * 2,
     "SUB": ("{0} - {1}",) * 2,
+}
+# What the second operand of an integer op must not be.
+_FAULTS = dict.fromkeys(("DIV", "FLOOR_DIV", "FLOOR_MOD"), (np.equal, "{0} == 0", "division by zero")) | {
+    "POW": (np.less, "{0} < 0", "an integer's exponent is negative")
 }
 _COMPARISONS = {
     "EQUAL": "==",
@@ -89,9 +93,10 @@ def binary(o: Operation) -> Node:
     if q.is_quantized(o.tensor(0)) and name in ("ADD", "SUB", "MUL"):
         return q.finish(_quantized_arithmetic(o), o.output, activation)
     if o.output.dtype.kind == "i" and o.output.dtype.itemsize >= 4 and on_integers:
-        divisor = o.input(1)
-        if "-1" in on_integers and not (isinstance(divisor, Constant) and divisor.data.all()):
-            o.fail_where(apply("{0} == 0", divisor, dtype=BOOL), "division by zero")
+        if name in _FAULTS:
+            is_wrong, snippet, message = _FAULTS[name]
+            if not isinstance(second := o.input(1), Constant) or is_wrong(second.data, 0).any():
+                o.fail_where(apply(snippet, second, dtype=BOOL), message)
         return q.activate(apply(on_integers, o.input(0), o.input(1)), o.output, activation)
     assert on_floats
     return q.quantize(apply(on_floats, q.real_input(o, 0), q.real_input(o, 1)), o.output, activation)

@@ -11,6 +11,7 @@ from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import FLOAT32, Node, View
 from litemux_gpu_cl.compiler.tensors import (
     apply,
+    as_node,
     broadcast,
     concatenate,
     pad,
@@ -48,8 +49,11 @@ def tile(o: Operation) -> Node:
 
 @lowers("PAD", "PADV2", types=q.ANY)
 def constant_pad(o: Operation) -> Node:
-    fill = o.constant(2, "padding value").item() if o.has(2) else q.zero_of(o.output)
-    return pad(o.input(0), o.constant(1, "paddings").tolist(), fill)
+    node, widths = o.input(0), o.constant(1, "paddings").tolist()
+    if o.has(2) and o.tensor(2).data is None:
+        is_inside = pad(broadcast(as_node(1), node.shape), widths)
+        return apply("{2} ? {0} : {1}", pad(node, widths), reshape(o.input(2), ()), is_inside)
+    return pad(node, widths, o.constant(2, "padding value").item() if o.has(2) else q.zero_of(o.output))
 
 
 @lowers("MIRROR_PAD", types=q.ANY)
