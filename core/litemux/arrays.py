@@ -23,10 +23,8 @@ def exact(specs: Sequence[TensorSpec], values: Sequence[Any]) -> bool:
     """Whether the values need nothing done to them. Every call pays for this."""
     if len(values) != len(specs):
         return False
-    position = 0
-    for value in values:
-        spec = specs[position]
-        position += 1
+    for index, value in enumerate(values):
+        spec = specs[index]
         if not (
             type(value) is np.ndarray
             and value.shape == spec.shape

@@ -154,7 +154,7 @@ def _parse(path: Path) -> Any:
 
 def json_schema() -> dict[str, Any]:
     backends = registry().by_name
-    tables = dict.fromkeys([Config, *(backend.Options for backend in backends.values())])
+    tables: list[Any] = list(dict.fromkeys([Config, *(backend.Options for backend in backends.values())]))
     references, document = models_json_schema([(table, "validation") for table in tables])
     definitions = document["$defs"]
     named = {table: references[table, "validation"]["$ref"].rpartition("/")[2] for table in tables}

@@ -58,6 +58,7 @@ def unknown(what: str, given: object, allowed: Iterable[str]) -> str:
     import difflib
 
     names = list(allowed)
-    near = difflib.get_close_matches(str(given).lower(), names, 1)
-    guess = f" (did you mean {near[0]!r}?)" if near else ""
+    lowered = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(str(given).lower(), lowered, 1)
+    guess = f" (did you mean {lowered[near[0]]!r}?)" if near else ""
     return f"unknown {what} {given!r}{guess}; allowed: {', '.join(map(repr, names)) or 'none'}"

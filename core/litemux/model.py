@@ -103,9 +103,11 @@ class Model:
         count, targets = counts[0], arrays.targets(self.outputs, out)
         plan = self._engine.plan(shapes)
         whole_batches = bool(count) and plan.direct and plan.pool.batches and not self.stateful
-        if count and not self.stateful and (out is not None or any(map(arrays.on_device, columns))):
-            if results := self._engine.call(shapes, batches.run_in_place, (columns, targets, count)):
-                return Outputs(results, self.outputs)
+        in_place = whole_batches and (out is not None or any(map(arrays.on_device, columns)))
+        if in_place and (
+            results := self._engine.call(shapes, batches.run_in_place, (columns, targets, count))
+        ):
+            return Outputs(results, self.outputs)
         columns = self._on_host(columns, [(count, *shape) for shape in shapes])
         if whole_batches and count >= SMALLEST_BATCH:
             stacked: Any = _run_items(self._engine, columns, count)
@@ -133,7 +135,8 @@ class Model:
         request = self._request(inputs)
 
         async def result() -> Outputs:
-            return await asyncio.wrap_future(self._queue(request, wait=False))
+            future: Future[Outputs] = self._queue(request, wait=False)
+            return await asyncio.wrap_future(future)
 
         return result()
 

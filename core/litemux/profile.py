@@ -83,7 +83,7 @@ def profile(
 
 def _time_step(plan: Plan, step: Step, pool: Pool, inputs: Sequence[Array], runs: int) -> Sequence[Timing]:
     if isinstance(pool.first, Profiling):
-        return pool.call(lambda runner, _: runner.profile(inputs, runs))
+        return list(pool.call(lambda runner, _: runner.profile(inputs, runs)))
     if step.role != "numpy" and plan.host(step).on_cpu:
         graph = plan.job.resolve(plan.shapes) if plan.layout.whole else step.graph
         if not any(tensor.dtype.kind == "V" for tensor in graph.tensors()):  # a resource cannot be handed on

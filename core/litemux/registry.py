@@ -125,7 +125,7 @@ def probe(backend: Backend, options: Options) -> Sequence[Device]:
     if backend.name in _lost_to_fork:
         raise Unavailable(
             f"{backend.name} was started before this process was forked, and its driver cannot survive that",
-            'start processes with multiprocessing.get_context("spawn"), or use the backend only after the fork',
+            'start processes with multiprocessing.get_context("spawn"), or first use it after the fork',
         )
     try:
         devices = backend.probe(options)

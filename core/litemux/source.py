@@ -118,7 +118,7 @@ def _with_true_shapes(graph: Graph) -> list[Tensor]:
 
 
 def _read_entry(stored: dict[str, Any]) -> Entry:
-    specs = {
+    specs: dict[str, Any] = {
         side: tuple(TensorSpec.of(tensor_from_json(tensor), name) for tensor, name in stored[side])
         for side in ("inputs", "outputs")
     }

@@ -1,16 +1,17 @@
 """The backend "auto": the fastest that gives the right answer, measured once per model and machine."""
 
-import platform
+import time
 from dataclasses import replace
 from typing import Any
 
 from litemux.engine.job import Choice, Job
 from litemux.errors import ConfigError, Unavailable
-from litemux.plugin.cpus import allowed_cpus, cpu_count
+from litemux.plugin.cpus import allowed_cpus, cpu_count, cpu_model
 from litemux.registry import probe, registry
 from litemux.report import PassedOver, Trial
 
 _LOCK_SECONDS = 60
+_DOUBTFUL_SECONDS = 900  # the life of a decision that is not lasting
 
 
 def decide(job: Job) -> tuple[list[Choice], list[PassedOver], list[Trial]]:
@@ -18,21 +19,26 @@ def decide(job: Job) -> tuple[list[Choice], list[PassedOver], list[Trial]]:
     if owner := _owner(job):
         return [owner], [], []
     candidates, excluded = _candidates(job)
-    machine = platform.node(), platform.machine(), allowed_cpus(), cpu_count()
+    machine = cpu_model(), allowed_cpus(), cpu_count()
     key = (*job.key, repr((machine, job.settings.strict)), *(choice.key for choice in candidates.values()))
-    decision: Any = job.cache.get_json("auto", key)
+    decision = _recall(job, key)
     if decision is None:
         from litemux.engine.trials import measure
 
         with job.cache.lock("auto", _LOCK_SECONDS):  # trials at the same time would spoil each other
-            decision = job.cache.get_json("auto", key)
+            decision = _recall(job, key)
             if decision is None:
                 decision = measure(job, list(candidates.values()))
-                if decision["lasting"]:
-                    job.cache.put_json("auto", key, decision)
+                job.cache.put_json("auto", key, {**decision, "time": time.time()})
     choices = [replace(candidates[name], **tuned) for name, tuned in decision["ranking"]]
     passed_over = [PassedOver(*entry) for entry in decision["passed_over"]]
     return choices, passed_over + excluded, [Trial(**trial) for trial in decision["trials"]]
+
+
+def _recall(job: Job, key: tuple[str, ...]) -> Any:
+    decision = job.cache.get_json("auto", key)
+    fresh = decision and (decision["lasting"] or 0 <= time.time() - decision["time"] < _DOUBTFUL_SECONDS)
+    return decision if fresh else None
 
 
 def _owner(job: Job) -> Choice | None:

@@ -15,7 +15,6 @@ class Chain:
         self._pools = pools
         self._outputs = layout.outputs
         self.concurrency = max((pool.size for pool in pools), default=1)
-        self.batches = any(pool.batches for pool in pools)
         needed = set(layout.outputs)
         self._steps = []
         for step, pool in reversed(list(zip(layout.steps, pools, strict=True))):

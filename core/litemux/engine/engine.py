@@ -40,7 +40,7 @@ class Engine:
         self._choices = list(choices)
         self._passed_over = list(passed_over)
         self._trials = tuple(trials)
-        # By input shapes; a plan that takes any shape is also found by their growth.
+        # By input shapes; a plan that takes any shape is also found by its size class.
         self._plans: dict[Shapes | int, Plan] = {}
         self._clock = itertools.count(1)
         self._lock = threading.RLock()
@@ -102,26 +102,34 @@ class Engine:
             self._drop_plans()
 
     def _find(self, shapes: Shapes) -> Plan:
-        grown = growth(self.job, shapes) if self._choices[0].on_cpu and not self.job.stateful else 1
-        if shapes != self.job.shapes and (plan := self._plans.get(grown)):
+        measured = self._choices[0].variant and shapes == self.job.shapes and not self.job.stateful
+        key = shapes if measured else self._size_class(shapes)
+        if plan := self._plans.get(key):
             return plan
         with self._lock:
             if self._closed:
                 raise ClosedError("the model is closed")
-            if plan := self._plans.get(shapes) or (shapes != self.job.shapes and self._plans.get(grown)):
+            if plan := self._plans.get(shapes) or self._plans.get(key):
                 return plan
-            if self.job.stateful and any(plan.has_run for plan in self._plans.values()):
+            if self._holds_state:
                 raise InputError("the model has state, so its input shapes can change only after reset()")
             if self.job.stateful:
                 self._drop_plans()
             return self._adopt(Plan(self.job, self._choices[0], shapes).start())
 
+    def _size_class(self, shapes: Shapes) -> int:
+        """Much larger inputs deserve more CPU threads than the file's own shapes do."""
+        return growth(self.job, shapes) if self._choices[0].on_cpu and not self.job.stateful else 1
+
+    @property
+    def _holds_state(self) -> bool:
+        return self.job.stateful and any(plan.has_run for plan in self._plans.values())
+
     def _adopt(self, plan: Plan) -> Plan:
         plan.last_used = next(self._clock)
         self.latest = self._plans[plan.shapes] = plan
         if plan.layout.whole:
-            by_size = plan.choice.on_cpu and not self.job.stateful
-            self._plans[growth(self.job, plan.shapes) if by_size else 1] = plan
+            self._plans[self._size_class(plan.shapes)] = plan
         static = [plan for plan in self._plans.values() if not plan.layout.whole]
         if len(static) > MAX_PLANS:
             self._plans.pop(min(static, key=lambda plan: plan.last_used).shapes).close()
@@ -133,7 +141,7 @@ class Engine:
         """Switch only once another backend has served this very call, since its input may be to blame."""
         if len(self._choices) == 1 or self._closed:
             raise error
-        if self.job.stateful and any(plan.has_run for plan in self._plans.values()):
+        if self._holds_state:
             raise DeviceError(f"{error}. The model has state, so no other backend can take over.") from error
         when = "failed at run time: " * bool(self._plans)
         failures = [PassedOver(self._choices[0].backend.name, f"{when}{error}")]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from litemux.engine.chain import Chain
@@ -66,8 +67,11 @@ class Plan:
                 undo.callback(self.pools[-1].close)
             self._check_placement()
             undo.pop_all()
-        chain = None if self.direct else Chain(self.layout, self.pools)
-        self.pool = Pool(lambda _: chain, None, [None], limit) if chain else self.pools[0]
+        if self.direct:
+            self.pool = self.pools[0]
+        else:
+            self.pool = Pool(partial(Chain, self.layout), self.pools, [None], limit)
+            self.pool.batches = any(pool.batches for pool in self.pools)
         return self
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -25,7 +25,7 @@ class Pool:
     def __init__(self, build: Callable[[Any], Runner], alone: Any, crowd: Sequence[Any], limit: int) -> None:
         self._build = build
         self.first = build(alone)
-        self.batches: bool = getattr(self.first, "batches", isinstance(self.first, Batching))
+        self.batches = isinstance(self.first, Batching)
         shared: int = getattr(self.first, "concurrency", 0)
         self.size = min(limit, shared or len(crowd))
         self._built = [self.first]

@@ -18,7 +18,7 @@ _CLOSE_CHECK_SECONDS = 0.1
 
 
 class Stream:
-    """Results in the order of their items. An item's error is raised in its place, and iteration may go on."""
+    """Results in the order of their items. An item's error is raised in its place; the rest go on."""
 
     def __init__(
         self,

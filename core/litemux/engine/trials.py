@@ -2,6 +2,7 @@
 
 import pickle
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -31,6 +32,7 @@ _SECONDS_EACH = 0.1
 _ENOUGH_RUNS = 40
 _WORTH_A_DEVICE = 0.35e-3  # seconds: a device's copies and launches take most of that
 _WORTH_A_REWRITE = 50e-6
+_BUSY_PREEMPTIONS = 30
 # A later candidate must win by more than the noise.
 _CPU_MARGIN, _DEVICE_MARGIN = 0.97, 0.9
 
@@ -43,11 +45,13 @@ class _Result:
 
 
 def measure(job: Job, candidates: Sequence[Choice]) -> dict[str, Any]:
-    """Return the decision as JSON. It is not `lasting` if a fault that may pass had a say in it."""
+    """Return the decision as JSON. It is not `lasting` if a busy machine or a fault had a say in it."""
     contest = _Contest(job)
     on_cpu = [choice for choice in candidates if choice.on_cpu]
     devices = [choice for choice in candidates if not choice.on_cpu]
+    preempted = _preemptions()
     best = None if job.entry.loops or job.shares_state else contest.best_on_cpu(on_cpu)
+    contest.lasting = _preemptions() - preempted < _BUSY_PREEMPTIONS
     winners = [best.choice] if best else []
     for choice in devices:
         if best is None:
@@ -229,6 +233,15 @@ def _time(
             times = _repeat(lambda: plan.run(inputs), to_beat)
         # The better half, since other programs can only add time.
         return statistics.median(sorted(times)[: (len(times) + 1) // 2]), outputs, plan.device
+
+
+def _preemptions() -> int:
+    """How often other programs have taken a CPU from this one."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
 
 def _repeat(call: Callable[[], object], to_beat: float) -> list[float]:

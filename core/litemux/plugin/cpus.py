@@ -1,8 +1,11 @@
-"""How many threads this process can keep busy."""
+"""The CPUs that this process can keep busy."""
 
+import itertools
 import math
 import os
+import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -13,6 +16,15 @@ def allowed_cpus() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+@cache
+def cpu_model() -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        for line in itertools.islice(lines, 20):
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return f"{platform.machine()} CPU"
 
 
 def cpu_count() -> int:

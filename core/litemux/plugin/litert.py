@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import platform
 import re
 import tempfile
 import threading
@@ -17,7 +16,7 @@ from pydantic import Field
 from litemux.errors import CompileError, DeviceError, InputError, Unavailable
 from litemux.graph.ir import Array
 from litemux.plugin.backend import Backend, Device
-from litemux.plugin.cpus import cpu_count
+from litemux.plugin.cpus import cpu_count, cpu_model
 from litemux.plugin.options import Options
 
 # The custom ops that LiteRT's own kernels include.
@@ -166,7 +165,7 @@ class CpuBackend(Backend):
 
     def probe(self, options: ThreadOptions) -> list[Device]:
         import_runtime()
-        return [Device(f"{platform.machine()} CPU", "cpu")]
+        return [Device(cpu_model(), "cpu")]
 
     def fingerprint(self) -> str:
         return str(getattr(importlib.import_module("ai_edge_litert"), "__version__", ""))

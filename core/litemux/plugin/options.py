@@ -28,12 +28,16 @@ class Options(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid":
             known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in given:
+            for key, value in given.items():
                 if key not in known and key not in cls.model_fields:
                     raise ValueError(unknown("key", key, known))
+                # pydantic would read `num_threads = true` as 1
+                field = cls.model_fields.get(key)
+                if isinstance(value, bool) and field and field.annotation in (int, int | None):
+                    raise ValueError(f"{key} takes a number, not {value}")
         return given
 
 

@@ -22,6 +22,11 @@ class Cpu(CpuBackend):
     )
     custom_ops = KERNEL_CUSTOM_OPS
 
+    def pool(self, options: ThreadOptions, flops: int) -> tuple[ThreadOptions, list[ThreadOptions]]:
+        """These kernels round differently on one thread, and an answer must not depend on other callers."""
+        alone, crowd = super().pool(options, flops)
+        return alone, [alone] * max(2, len(crowd) // (alone.num_threads or 1))
+
     def compile(self, graph: Graph, options: CpuOptions, context: Context) -> LiteRTRunner:
         return LiteRTRunner(graph.to_tflite(), kernels=options.kernels, num_threads=options.num_threads or 1)
 

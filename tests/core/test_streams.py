@@ -1,0 +1,153 @@
+import asyncio
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import litemux
+import numpy as np
+import pytest
+from litemux import ClosedError, InputError
+from litemux.testing import Builder
+
+BATCHING = {"name": "fake", "batching": True}
+
+
+def frame(value):
+    return np.full((1, 4), value, np.float32)
+
+
+def camera(count=None):
+    buffer = frame(0)
+    for value in itertools.islice(itertools.count(), count):
+        buffer[:] = value
+        yield buffer
+
+
+def halved(result):
+    return result[0][0, 0] / 2
+
+
+def assert_threads_end(before):
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("backend", ["xnnpack", BATCHING])
+def test_map_keeps_order_and_copies_on_entry(fake, double, backend):
+    results = list(litemux.load(double, backend).map(camera(3000)))
+    assert [halved(result) for result in results] == [result.index for result in results] == list(range(3000))
+
+
+def test_a_pool_keeps_order(convnet):
+    data, x = convnet
+    model = litemux.load(data, "xnnpack")
+    for scale, result in enumerate(model.map(x * scale for scale in range(30))):
+        np.testing.assert_array_equal(result[0], model.run(x * scale)[0])
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_an_error_reaches_only_its_item_and_none_passes_through(double, source):
+    stream = litemux.load(double).map(source([frame(1), "junk", None, {"x": frame(2)}, (frame(3),)]))
+    assert halved(next(stream)) == 1
+    with pytest.raises(InputError):
+        next(stream)
+    assert next(stream) is None
+    assert [(result.index, halved(result)) for result in stream] == [(3, 2), (4, 3)]
+
+
+def test_waiting_requests_form_a_batch_in_which_one_may_fail(fake):
+    builder = Builder()
+    gather = builder.op("GATHER", np.arange(9, dtype=np.float32), builder.input((1,), "int32", low=0, high=2))
+    model = litemux.load(builder.tflite(gather), BATCHING)
+    fake.gate.clear()
+    first = model.submit([0])
+    fake.entered.acquire()
+    futures = [model.submit([index]) for index in (1, 2, 99, 4, 5)]
+    fake.gate.set()
+    assert isinstance(futures.pop(2).exception(), InputError)
+    assert [future.result()[0].item() for future in (first, *futures)] == [0, 1, 2, 4, 5]
+    assert fake.runners[0].batches == [5]
+
+
+def test_a_source_that_blocks_or_fails_delays_no_result(double):
+    proceed = threading.Event()
+
+    def source():
+        yield frame(1)
+        assert proceed.wait(10)
+        raise OSError("unplugged")
+
+    stream = litemux.load(double).map(source())
+    assert halved(next(stream)) == 1
+    proceed.set()
+    with pytest.raises(OSError, match="unplugged"):
+        next(stream)
+    assert list(stream) == []
+
+
+def test_latest_keeps_the_newest_and_counts_the_rest(fake, double):
+    def source():
+        yield from camera(10)
+        fake.gate.set()
+
+    model = litemux.load(double, "fake")
+    fake.gate.clear()
+    stream = model.map(source(), latest=True)
+    assert [(result.index, halved(result)) for result in stream] == [(0, 0), (9, 9)]
+    assert stream.dropped == 8
+
+
+def test_reading_ahead_is_bounded_and_an_abandoned_stream_leaves_nothing(double):
+    before, source = set(threading.enumerate()), camera()
+    model = litemux.load(double)
+    for _ in model.map(source):
+        break
+    assert_threads_end(before)
+    assert next(source)[0, 0] < 20
+
+
+def test_a_full_queue_makes_submit_wait_and_a_cancelled_item_never_runs(fake, double):
+    model = litemux.load(double, "fake")
+    fake.gate.clear()
+    model.submit(frame(0))
+    fake.entered.acquire()
+    futures = [model.submit(frame(value)) for value in range(8)]
+    with ThreadPoolExecutor(1) as other:
+        late = other.submit(model.submit, frame(9))
+        with pytest.raises(TimeoutError):
+            late.result(0.05)
+        assert futures[3].cancel()
+        fake.gate.set()
+    assert halved(late.result().result()) == 9
+    assert fake.runners[0].calls == 9
+    assert model.submit(None).result() is None
+
+
+def test_run_async(double):
+    model = litemux.load(double)
+
+    async def main():
+        return await asyncio.gather(*[model.run_async(buffer) for buffer in camera(50)])
+
+    assert [halved(result) for result in asyncio.run(main())] == list(range(50))
+
+
+def test_close_lets_a_run_finish_and_fails_the_rest(fake, double):
+    before = set(threading.enumerate())
+    model = litemux.load(double, "fake")
+    fake.gate.clear()
+    running = model.submit(frame(1))
+    fake.entered.acquire()
+    waiting, stream = model.submit(frame(2)), model.map(camera())
+    threading.Thread(target=model.close).start()
+    assert isinstance(waiting.exception(), ClosedError)
+    fake.gate.set()
+    assert halved(running.result()) == 1
+    with pytest.raises(ClosedError):
+        next(stream)
+    assert_threads_end(before)
+    assert fake.runners[0].closed
+    for call in (model.run, model.run_batch, model.map, model.submit, model.run_async, model.profile):
+        with pytest.raises(ClosedError):
+            call(frame(0))
