@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from PIL import Image
+
 from litemux import demo
 from litemux.cli import main
-from PIL import Image
 
 
 @dataclass

@@ -3,12 +3,16 @@ import logging
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
 from litemux import demo
 from litemux.cache import DiskCache
 from litemux.cli import terminal
+from litemux.plugin import Graph
+from litemux.registry import registry
 from litemux.testing import Builder
 
 
@@ -57,12 +61,19 @@ def test_check_gives_a_verdict_per_backend(cli):
     assert "skipped" in cli("check model.tflite -b cpu,nnapi", status=1).out
 
 
-def test_check_names_the_op_that_diverges(cli):
+def test_check_names_the_op_that_diverges(cli, monkeypatch):
+    backend = registry().get("xnnpack")
+    compile_rightly = backend.compile
+
+    def compile_wrongly(graph, options, context):
+        ops = [replace(op, type="COS") if op.type == "SIN" else op for op in graph.ops]
+        return compile_rightly(Graph(graph.inputs, graph.outputs, ops), options, context)
+
+    monkeypatch.setattr(backend, "compile", compile_wrongly)
     builder = Builder()
-    huge = builder.dense(builder.input((1, 64)), 64, gain=1e6)  # past the largest fp16
-    Path("lossy.tflite").write_bytes(builder.tflite(builder.op("SOFTMAX", builder.dense(huge, 8), beta=1e-6)))
-    done = cli("check lossy.tflite -b gpu_cl:precision=fp16,usage=fast_single_answer", status=1)
-    assert "first diverges at op " in done.out
+    sine = builder.op("SIN", builder.dense(builder.input((1, 8)), 8))
+    Path("sine.tflite").write_bytes(builder.tflite(builder.dense(sine, 8)))
+    assert "first diverges at op 1 (SIN)" in cli("check sine.tflite -b xnnpack", status=1).out
 
 
 def test_inspect_describes_and_places(cli):

@@ -3,12 +3,13 @@ import shutil
 import zipfile
 from pathlib import Path
 
-import litemux
 import numpy as np
 import pytest
+from PIL import Image
+
+import litemux
 from litemux import demo
 from litemux.testing import Builder
-from PIL import Image
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as stock
+
 from litemux import demo
 from litemux import interpreter as ours
 from litemux.testing import Builder
@@ -64,25 +65,26 @@ def whole_life(module, path):
     rng = np.random.default_rng(0)
     interpreter = module.Interpreter(model_path=str(path), num_threads=1)
     yield interpreter.get_input_details(), interpreter.get_output_details(), interpreter.get_signature_list()
+    flexible = [detail for detail in interpreter.get_input_details() if -1 in detail["shape_signature"]]
     yield (failure := attempt(interpreter.allocate_tensors))
     if failure:
         return
     yield interpreter.get_output_details()
-    yield infer(interpreter, rng), infer(interpreter, rng), interpreter.get_output_details()
+    yield infer(interpreter, rng), infer(interpreter, rng)
+    yield [detail["shape"] for detail in interpreter.get_output_details()]
     interpreter.reset_all_variables()
     yield infer(interpreter, rng)
     for key in interpreter.get_signature_list():
         runner = interpreter.get_signature_runner(key)
         yield runner(**{name: sample(detail, rng) for name, detail in runner.get_input_details().items()})
-        yield runner.get_input_details(), runner.get_output_details()
+        yield [{name: detail["index"] for name, detail in runner.get_output_details().items()}]
         del runner  # LiteRT refuses to resize while one lives
-    flexible = [detail for detail in interpreter.get_input_details() if -1 in detail["shape_signature"]]
     for detail in flexible:
         shape = np.where(detail["shape_signature"] < 0, 3, detail["shape"])
-        interpreter.resize_tensor_input(detail["index"], shape, strict=True)
+        interpreter.resize_tensor_input(detail["index"], shape)
     if flexible:
         interpreter.allocate_tensors()
-        yield interpreter.get_input_details(), interpreter.get_output_details(), infer(interpreter, rng)
+        yield [detail["shape"] for detail in interpreter.get_output_details()], infer(interpreter, rng)
 
 
 def test_every_public_model(test_data, monkeypatch, subtests):

@@ -4,6 +4,7 @@ import zipfile
 import flatbuffers
 import numpy as np
 import pytest
+
 from litemux.graph.writer import write
 
 

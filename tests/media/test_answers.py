@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from litemux.media.answers import AnswerReader, Finding
 from litemux.media.metadata import BoxFormat
 

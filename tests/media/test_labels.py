@@ -1,4 +1,5 @@
 import pytest
+
 from litemux.errors import InputError
 from litemux.media.labels import read_labels
 

@@ -4,6 +4,7 @@ import zipfile
 
 import numpy as np
 import pytest
+
 from litemux.errors import ModelError
 from litemux.graph.reader import read
 from litemux.media import metadata

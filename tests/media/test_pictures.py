@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
+
 from litemux.errors import InputError
 from litemux.media.pictures import read_pixels
-from PIL import ExifTags, Image
 
 ROWS, COLUMNS = np.mgrid[:48, :64]
 COLOUR = np.dstack([ROWS * 5, COLUMNS * 4, (ROWS < 24) * (COLUMNS < 16) * 200]).astype(np.uint8)

@@ -1,12 +1,13 @@
 """Models that return their input show what a file became."""
 
-import litemux
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
+
+import litemux
 from litemux.media.pipeline import Pipeline
 from litemux.testing import Builder
-from PIL import Image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 

@@ -5,7 +5,7 @@ from litemux.cli import options, terminal
 
 
 def backends(json: options.Json = False) -> None:
-    """List the installed backends, with their devices or what they lack."""
+    """List the backends, with their devices or what they lack."""
     with terminal.progress("Looking for devices"):
         found = litemux.backends()
     if json:

@@ -28,7 +28,7 @@ def bench(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Time a model on each usable backend, or on those named, side by side."""
+    """Time backends side by side. By default, each usable one."""
     from litemux.timing import compare
 
     if chart and chart.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -73,11 +73,8 @@ def _draw(path: Path, title: str, latencies: dict[str, Latency]) -> None:
     with matplotlib.rc_context({"text.parse_math": False}):  # a name may hold dollar signs
         figure = Figure(figsize=(7, 1.2 + 0.45 * len(latencies)), layout="constrained")
         axes = figure.subplots()
-        bars = axes.barh(list(latencies), medians, xerr=[[0] * len(tails), tails], capsize=3)
-        axes.bar_label(
-            bars, [terminal.milliseconds(latency.median) for latency in latencies.values()], padding=4
-        )
+        names = [f"{name}\n{terminal.milliseconds(latency.median)} ms" for name, latency in latencies.items()]
+        axes.barh(names, medians, xerr=[[0] * len(tails), tails], capsize=3)
         axes.set(title=title, xlabel="milliseconds per call: median, and up to the 90th percentile")
-        axes.margins(x=0.12)
         axes.invert_yaxis()
         figure.savefig(path, dpi=150)

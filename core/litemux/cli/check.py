@@ -13,7 +13,7 @@ def check(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Compare each usable backend with the reference kernels, and name the first op that diverges."""
+    """Hold backends to the reference kernels. Name the first op that diverges."""
     from litemux.check import check as check_model
     from litemux.loading import open_model
 

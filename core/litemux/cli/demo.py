@@ -10,7 +10,7 @@ _SECONDS_EACH = 0.1
 
 
 def demo(backend: options.Backends = None, json: options.Json = False) -> None:
-    """Classify a built-in picture with a built-in model, on each usable backend."""
+    """Classify a built-in picture on each usable backend."""
     from litemux.demo import DIGIT, MODEL, picture
     from litemux.timing import measure
 

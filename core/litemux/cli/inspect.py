@@ -23,7 +23,7 @@ def inspect(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Show a model's inputs, outputs, ops and metadata, and where each op would run."""
+    """Describe a model, and say where each op would run."""
     from litemux.loading import open_model
 
     description = _describe(open_model(model, config=config))

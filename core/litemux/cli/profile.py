@@ -16,7 +16,7 @@ def profile(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Time each launch or op of a model, with its bandwidth and FLOP rate."""
+    """Time each launch or op, with its bandwidth and FLOP rate."""
     with options.load(model, options.parse_backends(backend), config, signature=signature) as loaded:
         feed = options.feeds(loaded.file, signature, input)[0]
         with terminal.progress("Profiling"):

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from contextlib import ExitStack, closing
 from functools import cache, partial
 from pathlib import Path
@@ -8,11 +9,15 @@ import typer
 
 from litemux.cli import options, terminal
 from litemux.errors import ConfigError, InputError
+from litemux.report import Report
 
 
 def run(
     model: options.Model,
-    inputs: Annotated[list[Path], typer.Argument(help="Pictures, sound, .npy or .npz files, or folders.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Pictures, sound, .npy or .npz files, or folders."),
+    ],
     backend: options.Backends = None,
     labels: Annotated[Path | None, typer.Option("--labels", "-l", help="A text file of class names.")] = None,
     mean: Annotated[str, typer.Option(help="Pixels become (pixel - mean) / std. One number, or R,G,B.")] = "",
@@ -34,7 +39,7 @@ def run(
     config: options.Config = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:
-    """Run a model on files, and print classes, detections, segments or arrays."""
+    """Run a model on files. Print classes, detections, segments or arrays."""
     from litemux.cli import results
     from litemux.media.pipeline import Pipeline, in_threads
 
@@ -82,9 +87,14 @@ def run(
             elif not (write or result.error):
                 results.show_text(names, result)
             step()
-        report = loaded.report
-    terminal.note(f"ran {len(items) - failures} of {len(items)} on {report.backend} ({report.device})")
+        terminal.note(f"ran {len(items) - failures} of {len(items)} {_where(loaded.report)}")
     raise typer.Exit(1 if failures else 0)
+
+
+def _where(report: Report) -> str:
+    others = Counter(op.backend for op in report.ops if op.backend != report.backend)
+    elsewhere = (f", {count} of {len(report.ops)} ops on {name}" for name, count in others.items())
+    return f"on {report.backend} ({report.device}){''.join(elsewhere)}"
 
 
 def _numbers(text: str, option: str) -> list[float]:

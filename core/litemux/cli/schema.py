@@ -2,7 +2,7 @@ from litemux.cli import options, terminal
 
 
 def schema(json: options.Json = True) -> None:
-    """Print the JSON Schema of a config file, with the options of the installed backends."""
+    """Print the JSON Schema of a config file."""
     from litemux import config
 
     terminal.show_json(config.schema())

@@ -88,13 +88,13 @@ class Subgraph:
     def set(self, index: int, value: Any) -> None:
         tensor, target = self._input(index), self.get(index)
         array = np.asarray(value)
-        if tensor.dtype.kind == "S":
-            same_type, array = array.dtype.kind in "SUO", np.asarray(value, object)
-        else:
-            same_type = (array.dtype.kind, array.itemsize) == (target.dtype.kind, target.itemsize)
+        if tensor.dtype.kind == "S" and array.dtype.kind in "SUO":  # strings bring their own shape
+            self._values[index], self._shapes[index] = np.array(value, object), array.shape
+            return
+        same_type = (array.dtype.kind, array.itemsize) == (target.dtype.kind, target.itemsize)
         if not same_type or array.shape != target.shape:
             raise InputError(
-                f"Cannot set tensor {index} ({tensor.name!r}): it is {tensor.dtype.name}{list(target.shape)}, "
+                f"Cannot set tensor {index}: {tensor.name!r} is {tensor.dtype.name}{list(target.shape)}, "
                 f"but got {array.dtype.name}{list(array.shape)}"
             )
         target[...] = array
