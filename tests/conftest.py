@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from litemux.testing import data
 
 # Read once: the fixtures below clear litemux's variables, and tests change directory.

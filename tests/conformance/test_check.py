@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+
 from litemux.check import check
 from litemux.graph.ir import Quantization
 from litemux.graph.reader import read

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+
 from litemux.check import check
 from litemux.loading import open_model
 

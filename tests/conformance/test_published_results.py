@@ -1,12 +1,17 @@
 """Results published with Google Coral's and tflite-support's test suites."""
 
-import litemux
 import numpy as np
 import pytest
 from PIL import Image
 
+import litemux
+
 EGYPTIAN_CAT = 286
 COCO_CAT = 16
+# Building a whole network's kernels for an OpenCL CPU takes long, so `make test` does it for one.
+SLOW_ON_GPU = pytest.mark.parametrize(
+    "name", ["cpu", "xnnpack", pytest.param("gpu_cl", marks=pytest.mark.slow)]
+)
 
 
 def answer(test_data, model_name, picture, name, backend):
@@ -19,17 +24,23 @@ def answer(test_data, model_name, picture, name, backend):
     return [output[0] for output in outputs], elsewhere
 
 
-@pytest.mark.parametrize(
-    ("model", "least"),
-    [("coral_mobilenet_v2_1_0_224_quant", 0.7), ("coral_tf2_mobilenet_v2_1_0_224_ptq", 0.6)],
-)
-def test_cat_is_classified(test_data, name, backend, model, least):
+def assert_cat(test_data, name, backend, model, least):
     (scores,), elsewhere = answer(test_data, model, "cat.bmp", name, backend)
     assert EGYPTIAN_CAT in np.argsort(scores)[-3:]
     assert scores[EGYPTIAN_CAT] > least
     assert name == "xnnpack" or not elsewhere
 
 
+def test_int8_mobilenet_sees_the_cat(test_data, name, backend):
+    assert_cat(test_data, name, backend, "coral_tf2_mobilenet_v2_1_0_224_ptq", 0.6)
+
+
+@SLOW_ON_GPU
+def test_uint8_mobilenet_sees_the_cat(test_data, name, backend):
+    assert_cat(test_data, name, backend, "coral_mobilenet_v2_1_0_224_quant", 0.7)
+
+
+@SLOW_ON_GPU
 def test_three_cats_lead(test_data, name, backend):
     model = "support_ssd_mobilenet_v1_coco_uint8_metadata"
     (_, classes, scores, _), elsewhere = answer(test_data, model, "cats_and_dogs.jpg", name, backend)

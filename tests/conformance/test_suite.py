@@ -1,5 +1,6 @@
-import litemux
 import pytest
+
+import litemux
 from litemux.custom_ops import resolve_custom_ops
 from litemux.testing import CASES, assert_conforms
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import mediapipe as mp
 import numpy as np
+
 from litemux.custom_ops import resolve_custom_ops
 from litemux.graph.reader import read
 from litemux.testing import CASES

@@ -1,8 +1,9 @@
 from pathlib import Path
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.custom_ops import resolve_custom_ops
 from litemux.errors import ModelError
 from litemux.graph.reader import read
@@ -31,12 +32,15 @@ def test_whole_model_matches_mediapipe(mediapipe_models, backend):
     assert distance(found, RECORDED["face.output"]) < 1e-5
 
 
-def test_version_with_other_maths_is_refused():
+def test_version_with_other_maths_is_refused_unless_supplied():
     b = Builder()
     points = b.op("TransformLandmarks", b.input((1, 4, 3)), b.input((1, 4, 4)))
     b.ops[-1].version = 1
     with pytest.raises(ModelError, match=r"TransformLandmarks.*version 1"):
         litemux.load(b.tflite(points), "cpu")
+    ops = {"TransformLandmarks": lambda inputs, options: -inputs[0]}
+    with litemux.load(b.tflite(points), "cpu", custom_ops=ops) as model:
+        np.testing.assert_equal(model.run(*b.inputs)[0], -b.inputs[0])
 
 
 def test_unpooling_drops_wild_indices():

@@ -1,6 +1,7 @@
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.custom_ops import CustomOp
 from litemux.errors import ConfigError, LitemuxError
 from litemux.testing import Builder

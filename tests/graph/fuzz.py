@@ -1,4 +1,4 @@
-"""Load and run seeded mutants of our own test models: python tests/graph/fuzz.py FIRST_SEED COUNT.
+"""Load and run seeded mutants of our own test models: python tests/graph/fuzz.py FIRST_SEED COUNT [BACKEND...].
 
 Each runs in a forked child with bounded time and memory. Anything but a result or a LitemuxError is printed.
 """
@@ -12,9 +12,10 @@ import sys
 import traceback
 
 import flatbuffers
-import litemux
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
+
+import litemux
 from litemux import demo
 from litemux.errors import LitemuxError
 from litemux.graph.reference import run_reference
@@ -24,7 +25,7 @@ from litemux.loading import open_model
 from litemux.testing import CASES, random_graph
 
 NUMBERS = [0, 0, 1, 2, 3, 5, 7, 64, -1, -1, -2, -7, 1 << 16, 2**31 - 1, -(2**31)]
-BACKENDS = ["cpu", "xnnpack"]
+CPU_BACKENDS = ["cpu", "xnnpack"]
 NO_CACHE = {"cache": {"mode": "off"}}
 SECONDS = 10
 MEMORY = 3 << 30
@@ -134,8 +135,8 @@ def mutant(seed):
         return name, data
 
 
-def exercise(data):
-    """Run it on the CPU backends as a user would, and on the reference kernels after the rewrites."""
+def exercise(data, backends):
+    """Run it on each backend as a user would, and on the reference kernels after the rewrites."""
     graph = open_model(data, config=NO_CACHE).parsed.graphs[0]
     static = None
     with contextlib.suppress(LitemuxError):
@@ -143,14 +144,14 @@ def exercise(data):
     if sum(tensor.nbytes for tensor in (static or graph).tensors()) > 1 << 24:
         return  # not wrong, but slow
     inputs = [np.ones(tensor.shape, tensor.dtype) for tensor in graph.inputs]
-    for backend in BACKENDS:
+    for backend in backends:
         with contextlib.suppress(LitemuxError), litemux.load(data, backend, config=NO_CACHE) as model:
             model.run(*inputs)
     if static:
         run_reference(static, inputs)
 
 
-def outcome(data):
+def outcome(data, backends):
     """None if all went well."""
     if child := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -159,7 +160,7 @@ def outcome(data):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        exercise(data)
+        exercise(data, backends)
     except LitemuxError:
         pass
     except Exception:
@@ -169,12 +170,12 @@ def outcome(data):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    exercise(demo.MODEL.read_bytes())  # so that no child has to import anything
+    first, count = map(int, sys.argv[1:3])
+    exercise(demo.MODEL.read_bytes(), CPU_BACKENDS)  # so that no child has to import anything
     findings = 0
     for seed in range(first, first + count):
         what, data = mutant(seed)
-        if found := outcome(data):
+        if found := outcome(data, sys.argv[3:] or CPU_BACKENDS):
             findings += 1
             print(f"seed {seed}: {found} after {what}", flush=True)
     print(f"{findings} findings in {count} mutants")

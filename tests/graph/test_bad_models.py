@@ -3,10 +3,11 @@ import sys
 from pathlib import Path
 
 import flatbuffers
-import litemux
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tflite
+
+import litemux
 from litemux.errors import LitemuxError, ModelError
 from litemux.graph import custom_options, limits
 from litemux.graph.ir import Graph, Op

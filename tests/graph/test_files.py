@@ -2,9 +2,10 @@ import gzip
 import io
 import zipfile
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.errors import ModelError
 from litemux.graph import limits
 from litemux.graph.files import read_source

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from litemux.graph.reader import read
 from litemux.graph.reference import run_reference
 from litemux.graph.rewrites import optimize

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter
+
 from litemux.graph import writer
 from litemux.graph.ir import Graph, Quantization, constant
 from litemux.graph.reader import read

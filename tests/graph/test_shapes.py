@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from litemux.errors import InputError
 from litemux.graph.reader import read
 from litemux.graph.shapes import resolve

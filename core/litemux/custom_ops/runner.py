@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from litemux.errors import DeviceError, ModelError
+from litemux.errors import CustomOpError, ModelError
 from litemux.graph.ir import Array, Graph, Op, Shape
 
 
@@ -23,12 +23,17 @@ class CustomOp:
     versions: Collection[int] | None = None
     dtype: str | None = None
 
+    def objection(self, op: Op) -> str | None:
+        if self.versions is not None and op.version not in self.versions:
+            return f"{op.label} has version {op.version}; supported: {sorted(self.versions)}"
+        if self.dtype and any(tensor.dtype != self.dtype for tensor in (*op.operands, *op.outputs)):
+            return f"{op.label} only works on {self.dtype} tensors"
+        return None
+
     def output_shapes(self, op: Op) -> list[Shape] | None:
         """Check that `op` can be served, and return its outputs' shapes if they can be told."""
-        if self.versions is not None and op.version not in self.versions:
-            raise ModelError(f"{op.label} has version {op.version}; supported: {sorted(self.versions)}")
-        if self.dtype and any(tensor.dtype != self.dtype for tensor in (*op.operands, *op.outputs)):
-            raise ModelError(f"{op.label} only works on {self.dtype} tensors")
+        if objection := self.objection(op):
+            raise ModelError(f"{objection}. Supply a function for it with custom_ops=")
         if self.shapes is None:
             return None
         input_shapes = [tensor.shape if tensor else None for tensor in op.inputs]
@@ -75,9 +80,9 @@ def _call(op: Op, definition: CustomOp, arguments: list[Any]) -> list[Array]:
         found = definition.function(arguments, op.options)
         results = [np.asarray(result) for result in (found if isinstance(found, list | tuple) else [found])]
     except Exception as error:
-        raise DeviceError(f"the function for {op.label} raised {error!r}") from error
+        raise CustomOpError(f"the function for {op.label} raised {error!r}") from error
     if len(results) != len(op.outputs):
-        raise DeviceError(
+        raise CustomOpError(
             f"the function for {op.label} returned {len(results)} arrays, not {len(op.outputs)}"
         )
     as_planned = all(t is None or t.shape == x.shape for t, x in zip(op.inputs, arguments, strict=True))
@@ -87,7 +92,7 @@ def _call(op: Op, definition: CustomOp, arguments: list[Any]) -> list[Array]:
             kinds <= set("iub") or kinds == set("OS") or np.can_cast(result.dtype, tensor.dtype, "same_kind")
         )
         if not fits or (as_planned and not tensor.dynamic and result.shape != tensor.shape):
-            raise DeviceError(
+            raise CustomOpError(
                 f"the function for {op.label} returned {result.dtype}{list(result.shape)}, "
                 f"but {tensor.name!r} is {tensor.dtype}{list(tensor.shape)}"
             )

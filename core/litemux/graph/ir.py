@@ -249,6 +249,7 @@ class ModelFile:
     metadata: dict[str, bytes] = field(default_factory=dict)
     tensors: list[list[Tensor]] = field(default_factory=list, repr=False)  # by subgraph and `Tensor.index`
     data: bytes = field(default=b"", repr=False)
+    name: str = "the model"
 
     def to_tflite(self) -> bytes:
         from litemux.graph.writer import write

@@ -2,6 +2,7 @@
 
 import struct
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def read(data: bytes, name: str = "the model") -> ModelFile:
     """Parse and validate a model. Its constants are views of `data`."""
     require_tflite(data, name)
     try:
-        return _Reader(data).model()
+        return replace(_Reader(data).model(), name=name)
     except ModelError as error:
         raise ModelError(f"{name} is not a usable model: {error}") from None
     except (*_BAD_OFFSET, ValueError) as error:

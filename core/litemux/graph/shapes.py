@@ -44,26 +44,35 @@ def resolve(
         ) from error
 
 
-def verify(model: ModelFile, custom_ops: Mapping[str, CustomOp] | None = None) -> None:
+def verify(model: ModelFile) -> None:
     """Raise `ModelError` for an op that would crash LiteRT. What LiteRT refuses cleanly is left to it."""
     entries = {model.graphs[0], *(signature.graph for signature in model.signatures.values())}
-    for tensor in (tensor for graph in entries for tensor in (*graph.inputs, *graph.outputs)):
-        if tensor.dtype.names:
-            raise ModelError(
-                f"{tensor.name!r} is a {tensor.dtype.names[0]}, which no array can pass in or out"
-            )
-    for graph in sorted(model.graphs, key=lambda graph: graph.depth):  # callees first
-        with suppress(Unprepared):
-            try:
-                resolve(graph, None, custom_ops)
-            except ModelError:
-                if graph in entries and not any(-1 in (t.shape_signature or ()) for t in graph.inputs):
-                    raise
-                # The declared shapes may be mere placeholders, so judge without them.
-                copy = _inlined(graph)
-                for tensor in copy.inputs:
-                    tensor.dynamic = True
-                _fold(copy, custom_ops, resized=True)
+    custom_ops = resolve_custom_ops()
+    for op in (op for graph in model.graphs for op in graph.ops):
+        if op.type in custom_ops and custom_ops[op.type].objection(op):
+            del custom_ops[op.type]  # the caller may supply this variant
+    try:
+        for graph in sorted(model.graphs, key=lambda graph: graph.depth):  # callees first
+            with suppress(Unprepared):
+                _verify(graph, graph in entries, custom_ops)
+    except ModelError as error:
+        raise ModelError(f"{model.name} is not a usable model: {error}") from None
+
+
+def _verify(graph: Graph, is_entry: bool, custom_ops: Mapping[str, CustomOp]) -> None:
+    for tensor in (*graph.inputs, *graph.outputs):
+        if is_entry and tensor.dtype.names:
+            raise ModelError(f"{tensor.name!r} is a {tensor.dtype.names[0]}, which no array can hold")
+    try:
+        resolve(graph, None, custom_ops)
+    except ModelError:
+        if is_entry and not any(-1 in (tensor.shape_signature or ()) for tensor in graph.inputs):
+            raise
+        # The declared shapes may be mere placeholders, so judge without them.
+        copy = _inlined(graph)
+        for tensor in copy.inputs:
+            tensor.dynamic = True
+        _fold(copy, custom_ops, resized=True)
 
 
 def _inlined(graph: Graph) -> Graph:

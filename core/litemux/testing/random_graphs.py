@@ -50,7 +50,7 @@ class _Grower:
         moves: list[Callable[[Tensor], Tensor]] = [self.conv, self.conv, self.separable, self.join, self.join]
         moves += [self.pooled, self.padded_conv, self.with_constant, self.gate, self.cut, self.channels_first]
         moves += [self.as_float] if x.quantization else [self.unary, self.unary, self.upsampled]
-        y = (self.normalized if rare else self.pick(*moves))(x)
+        y = (self.rare if rare else self.pick(*moves))(x)
         self.pool.append(y)
 
     def conv(self, x: Tensor) -> Tensor:
@@ -125,7 +125,5 @@ class _Grower:
     def as_float(self, x: Tensor) -> Tensor:
         return self.b.op("DEQUANTIZE", x) if x.quantization else x
 
-    def normalized(self, x: Tensor) -> Tensor:
-        return self.b.op(
-            "LOCAL_RESPONSE_NORMALIZATION", self.as_float(x), radius=2, bias=1.0, alpha=0.1, beta=0.5
-        )
+    def rare(self, x: Tensor) -> Tensor:
+        return self.b.pool("L2_POOL_2D", self.as_float(x), 2, 1)

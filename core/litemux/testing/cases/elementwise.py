@@ -79,7 +79,9 @@ ROWS = [
         span=(-8, 9),
         **fused("RELU6"),
     ),
-    row("DIV", "float32 int32 uint8", X(3, 37), X(37, low=1, high=7)),
+    row("DIV", FI, X(3, 37), X(37, low=1, high=7)),
+    # The reference kernel's shift overflows, to a wrong result, on a numerator within a step of zero.
+    *(row("DIV", "uint8", X(3, 37, low=low, high=low + 2.5), X(37, low=1, high=7)) for low in (-3, 0.5)),
     row("DIV", F, X(const=True), POSITIVE, **fused("RELU_N1_TO_1")),
     *(
         row(op, FI, X(6, 11, low=-40, high=40, step=0.5), X(11, low=low, high=low + 6, step=1))
