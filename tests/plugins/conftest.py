@@ -62,12 +62,13 @@ def double(double_library, tmp_path_factory, monkeypatch):
 def install_plugin(tmp_path):
     """Lay a plugin out as pip would, and return the environment in which it counts as installed."""
 
-    def install(package, entry_name, source):
+    def install(package, entry_name, source=None):
         info = tmp_path / f"{package}-1.0.dist-info"
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[litemux]\n{entry_name} = {package}\n")
-        (tmp_path / f"{package}.py").write_text(source)
+        if source:
+            (tmp_path / f"{package}.py").write_text(source)
         return {**os.environ, "PYTHONPATH": str(tmp_path)}
 
     return install

@@ -5,9 +5,10 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.errors import CompileError, DeviceError, Unavailable
 from litemux.testing import Builder
 

@@ -2,13 +2,16 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
 
 import litemux
 import litemux_edgetpu as coral
-import numpy as np
-import pytest
 from litemux.errors import CompileError, ConfigError, DeviceError, ModelError, Unavailable
 from litemux.interpreter import Interpreter, load_delegate
 from litemux.testing import Builder
@@ -257,3 +260,14 @@ def test_load_delegate_of_libedgetpu_means_this_backend(double):
     delegate = load_delegate("libedgetpu.so.1", {"device": "usb", "Performance": "Medium"})
     Interpreter(model_content=compiled(), experimental_delegates=[delegate]).allocate_tensors()
     assert double.events("open") == ["usb1 Performance=Medium"]
+
+
+def test_the_manuals_examples_run(double, tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/backends.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("model_edgetpu.tflite").write_bytes(compiled())
+    for number, ends in enumerate(["xy", "yz"]):
+        Path(f"model_segment_{number}_of_2_edgetpu.tflite").write_bytes(compiled(*ends))
+    double.plug("usb1", "usb2")
+    exec("".join(re.findall(r"(?s)needs: edgetpu -->\n```python\n(.*?)```", page)), {})
+    assert "usb1, then the Edge TPU at usb2" in capsys.readouterr().out

@@ -4,22 +4,23 @@ import os
 import subprocess
 import sys
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.demo import MODEL, picture
 from litemux.errors import CompileError, Unavailable
 from litemux.testing import CASES, Builder, assert_conforms, distance, mobilenet_v2, oracle
+from litemux_gpu_litert import GpuLiteRTBackend
+from litemux_gpu_litert.claims import _at_fault
 
 BACKEND = {"name": "gpu_litert", "min_partition_flops": 0}
 
 
 @pytest.fixture(scope="module")
 def device():
-    from litemux_gpu_litert import GpuLiteRTBackend as Backend
-
     try:
-        return Backend().probe(Backend.Options())[0]
+        return GpuLiteRTBackend().probe(GpuLiteRTBackend.Options())[0]
     except Unavailable as error:
         pytest.skip(str(error))
 
@@ -32,6 +33,14 @@ def test_without_a_driver_the_error_has_a_fix_and_nothing_is_printed():
     environment = {**os.environ, "VK_ICD_FILENAMES": os.devnull, "VK_DRIVER_FILES": os.devnull}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert "Vulkan driver" in done.stdout and done.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("bad", "together", "refused"), [({2, 7}, 1, {2, 7}), ({4, 5}, 2, {5}), (set(), 1, set())]
+)
+def test_the_search_finds_ops_that_fail_alone_or_in_company(bad, together, refused):
+    found = _at_fault(range(10), lambda ops: "wrong" if len(bad.intersection(ops)) >= together else None)
+    assert found == dict.fromkeys(refused, "wrong")
 
 
 def test_it_computes_in_fp32_and_is_quiet(device, capfd):

@@ -1,5 +1,6 @@
-import litemux
 import pytest
+
+import litemux
 from litemux.demo import MODEL
 from litemux.errors import ConfigError, Unavailable
 

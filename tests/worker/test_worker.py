@@ -3,6 +3,7 @@ import importlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from litemux.errors import DeviceError, Unavailable
 from litemux.plugin.worker import Worker, WorkerCrash, WorkerTimeout
 
@@ -144,6 +146,15 @@ def test_sharers_live_in_one_process_until_the_last_closes(start, tmp_path):
     assert not exists(pid)
     with pytest.raises(DeviceError, match="is closed"):
         second.call("pid")
+
+
+def test_a_default_socket_timeout_does_not_reach_the_worker(start):
+    socket.setdefaulttimeout(1e-6)
+    try:
+        with start() as worker:
+            assert [worker.call("next") for _ in range(50)] == list(range(1, 51))
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_state_is_never_lost_unannounced(start):

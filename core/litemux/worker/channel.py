@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _SIZE = struct.Struct("Q")
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # for programs that let that signal end them
 
 
 def encode(message: object) -> list[memoryview]:
@@ -20,7 +21,7 @@ def encode(message: object) -> list[memoryview]:
 
 def send(connection: socket.socket, parts: list[memoryview]) -> None:
     for part in parts:
-        connection.sendall(part)
+        connection.sendall(part, _NO_SIGPIPE)
 
 
 def receive(connection: socket.socket) -> tuple[bytes, list[memoryview]]:

@@ -20,6 +20,7 @@ def main(handle: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     connection = socket.socket(fileno=handle)
     connection.set_inheritable(False)
+    connection.setblocking(True)  # whatever default time-out the parent has set
     objects: dict[int, Any] = {}
     with suppress(ConnectionError):
         while True:

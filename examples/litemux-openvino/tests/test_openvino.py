@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
-import litemux
 import pytest
+
+import litemux
 from litemux.demo import MODEL, picture
 from litemux.testing import assert_conforms, distance, mobilenet_v2
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from litemux.plugin import Backend, CompileError, Context, Device, Graph, Runner, hookimpl
-
 from litemux_edgetpu.options import LIBRARY_NAMES, EdgeTpuOptions
 from litemux_edgetpu.pycoral import (
     get_runtime_version,

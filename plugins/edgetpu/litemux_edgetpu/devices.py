@@ -6,7 +6,6 @@ from functools import partial
 
 from litemux.plugin import Graph, Runner, Unavailable
 from litemux.plugin.delegate.runner import DelegateRunner
-
 from litemux_edgetpu.library import Tpu, list_tpus, open_delegate
 from litemux_edgetpu.options import EdgeTpuOptions
 from litemux_edgetpu.runners import Pipeline, Pool

@@ -4,9 +4,10 @@ import re
 import sys
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, model_validator
+
 from litemux.plugin import Field
 from litemux.plugin.delegate import DelegateOptions, Library
-from pydantic import AfterValidator, model_validator
 
 _LIBRARIES = {"linux": "libedgetpu.so.1", "darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}
 SYSTEM_LIBRARY = _LIBRARIES.get(sys.platform, _LIBRARIES["linux"])

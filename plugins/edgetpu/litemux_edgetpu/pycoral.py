@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from litemux.plugin import InputError
 
+from litemux.plugin import InputError
 from litemux_edgetpu.options import SYSTEM_LIBRARY
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from litemux.plugin import Backend, Context, Device, Graph, Op, Runner, hookimpl
-
 from litemux_gpu_litert.options import GpuLiteRTOptions
 
 _DRIVER_FILES = (

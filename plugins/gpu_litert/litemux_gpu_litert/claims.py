@@ -5,7 +5,6 @@ from functools import partial
 
 from litemux.plugin import Graph, LitemuxError, Op
 from litemux.plugin.worker import Worker, WorkerTimeout
-
 from litemux_gpu_litert.accelerator import NAME, describe, layouts
 from litemux_gpu_litert.options import GpuLiteRTOptions
 from litemux_gpu_litert.trials import Trials

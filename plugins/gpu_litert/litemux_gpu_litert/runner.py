@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from litemux.plugin import Array, Graph
 from litemux.plugin.worker import Worker
-
 from litemux_gpu_litert.accelerator import NAME, GpuModel, describe
 from litemux_gpu_litert.options import GpuLiteRTOptions
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+
 from litemux.plugin import Array, CompileError, Device, Graph, Op, Tensor, Unavailable
 from litemux.plugin.litert import LiteRTRunner
 from litemux.plugin.worker import Worker, printed
-
 from litemux_gpu_litert.accelerator import NAME, GpuModel, Layout, describe
 
 _BOUND = 5e-4  # on the relative distance from the CPU's result

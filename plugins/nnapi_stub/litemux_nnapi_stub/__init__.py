@@ -5,8 +5,9 @@ It lets one config file serve an Android app and a Python program: a list of bac
 
 from typing import NoReturn, Self
 
-from litemux.plugin import Backend, Context, Graph, Options, Unavailable, hookimpl
 from pydantic import Field, model_validator
+
+from litemux.plugin import Backend, Context, Graph, Options, Unavailable, hookimpl
 
 
 class NnapiOptions(Options):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from litemux.plugin import Backend, Context, Device, Field, Graph, Op, PartitionOptions, Runner, hookimpl
-
 from litemux_openvino.claims import refusal
 
 
@@ -15,6 +14,7 @@ class OpenVinoOptions(PartitionOptions):
 
 class OpenVinoBackend(Backend):
     name = "openvino"
+    api_version = 1
     Options = OpenVinoOptions
     static_shapes = True
     auto = True
