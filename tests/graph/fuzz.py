@@ -1,4 +1,4 @@
-"""Load and run seeded mutants of our own test models: python tests/graph/fuzz.py FIRST_SEED COUNT [BACKEND...].
+"""Load and run mutants of our test models: python tests/graph/fuzz.py FIRST_SEED COUNT [BACKEND...].
 
 Each runs in a forked child with bounded time and memory. Anything but a result or a LitemuxError is printed.
 """
