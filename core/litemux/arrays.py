@@ -15,8 +15,11 @@ def on_device(value: object) -> bool:
     return hasattr(value, "get") and hasattr(value, "set")
 
 
-def to_host(value: Any) -> Any:
-    return value.get() if on_device(value) else value
+def download(spec: TensorSpec, value: Any, shape: Shape) -> Any:
+    """Take what `fit` or `fit_batch` returned to the host."""
+    if not on_device(value):
+        return value
+    return value.get().astype(spec.dtype, order="C", copy=False).reshape(shape)
 
 
 def exact(specs: Sequence[TensorSpec], values: Sequence[Any]) -> bool:
@@ -54,7 +57,7 @@ def fit_all(specs: Sequence[TensorSpec], values: Sequence[Any]) -> Sequence[Arra
     """Return the host arrays of one item."""
     if exact(specs, values):
         return values
-    return [fit(spec, to_host(value))[0] for spec, value in zip(specs, in_order(specs, values), strict=True)]
+    return [download(spec, *fit(spec, x)) for spec, x in zip(specs, in_order(specs, values), strict=True)]
 
 
 def fit(spec: TensorSpec, value: Any) -> tuple[Any, Shape]:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 2 << 30
 MAX_ENTRIES = 10_000
+_KEPT_SHARE = 0.9  # of a full cache, so that not every write must evict
 _CHECKSUM_BYTES = 16
 # The folder may hold the user's own files too: nothing is deleted that does not match.
 _FILE_NAME = re.compile(r"(?P<kind>\w+)-(?P<id>[0-9a-f]{32})\.entry(?P<unfinished>\.\w+)?")
@@ -71,6 +72,7 @@ class DiskCache:
         self.max_bytes = max_bytes
         self.hits: Counter[str] = Counter()
         self.misses: Counter[str] = Counter()
+        self._room = (0, 0)  # the bytes and entries that may be added before the folder is looked at again
 
     def get(self, kind: str, key: Sequence[str]) -> bytes | None:
         value = self._read(_entry_name(kind, digest(*key))) if self.mode != "off" else None
@@ -82,7 +84,9 @@ class DiskCache:
             return
         try:
             self._write(_entry_name(kind, digest(*key)), value)
-            self._evict()
+            self._room = self._room[0] - len(value) - _CHECKSUM_BYTES, self._room[1] - 1
+            if min(self._room) < 0:
+                self._evict()
         except OSError as error:
             log.info("cannot write to the cache in %s: %s", self.dir, error)
 
@@ -187,11 +191,14 @@ class DiskCache:
 
     def _evict(self) -> None:
         """What a killed writer left is never read, so it ages out with the rest."""
-        total = 0
-        for count, (name, stat) in enumerate(sorted(self._files(), key=lambda file: -file[1].st_mtime_ns)):
-            total += stat.st_size
-            if total > self.max_bytes or count >= MAX_ENTRIES:
-                (self.dir / name.string).unlink(missing_ok=True)
+        files = sorted(self._files(), key=lambda file: -file[1].st_mtime_ns)
+        total = sum(stat.st_size for _, stat in files)
+        share = _KEPT_SHARE if total > self.max_bytes or len(files) > MAX_ENTRIES else 1
+        while total > share * self.max_bytes or len(files) > share * MAX_ENTRIES:
+            name, stat = files.pop()
+            (self.dir / name.string).unlink(missing_ok=True)
+            total -= stat.st_size
+        self._room = min(self.max_bytes - total, self.max_bytes // 16), min(MAX_ENTRIES - len(files), 200)
 
 
 def _entry_name(kind: str, id: str) -> str:

@@ -39,12 +39,11 @@ def load_with(
     """`load`, with any field of `Settings`: `common={"num_threads": 2}` reaches each backend that has it."""
     settings = resolve(config, backend, model)
     settings = replace(settings, **{key: value for key, value in overrides.items() if value})
-    return start(*read_source(settings.path or model), settings, custom_ops or {})
+    return start(*read_source(settings.path or model), settings, {} if custom_ops is None else custom_ops)
 
 
 def start(data: bytes, name: str, settings: Settings, custom_ops: Mapping[str, Any]) -> Model:
-    cache = settings.open_cache()
-    return Model(Session(Source(data, name, cache), settings, cache, custom_ops), settings.signature)
+    return Model(Session(data, name, settings, custom_ops), settings.signature)
 
 
 def open_model(model: Any, config: ConfigSource = None) -> Source:

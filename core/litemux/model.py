@@ -1,6 +1,5 @@
 """A loaded model."""
 
-import math
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -9,24 +8,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 from litemux import arrays
 from litemux.engine import batches
-from litemux.engine.engine import Engine
-from litemux.engine.executor import Executor, FutureRequest, Pace
-from litemux.engine.plan import Plan
-from litemux.engine.pool import SMALLEST_BATCH, Columns, item, run_items
+from litemux.engine.executor import Executor, FutureRequest
+from litemux.engine.pool import item
 from litemux.engine.session import Session
 from litemux.engine.stream import Stream
-from litemux.errors import CompileError, InputError, UnknownName, unknown
+from litemux.errors import InputError
 from litemux.graph.ir import Array
 from litemux.report import Placement, Report
-from litemux.source import Entry, Source
+from litemux.source import Source
 from litemux.specs import Outputs, TensorSpec
 
 if TYPE_CHECKING:
     from litemux.profile import Profile
-
-_BATCH_BYTES = 128 << 20
-_LARGEST_BATCH = 512
-_FLOPS_WORTH_A_THREAD = 1_000_000
 
 
 class Model:
@@ -34,25 +27,18 @@ class Model:
 
     def __init__(self, session: Session, signature: str | None) -> None:
         source = session.source
-        if signature is not None and signature not in source.signatures:
-            raise UnknownName(unknown("signature", signature, source.signatures))
         self._session = session
         self._signature = signature
         self._ambiguous = signature is None and len(source.signatures) > 1
-        entries = source.entries if signature is None else [source.signatures[signature]]
-        self._entry = entry = next(
-            (e for e in entries if e.name is not None and not self._ambiguous), entries[0]
-        )
+        self._entry = entry = source.entry(signature)
         self.inputs, self.outputs = entry.inputs, entry.outputs
         self._engine = engine = session.engine(entry)
         self._run: Callable[[Sequence[Array]], Sequence[Array]] = engine.run
         if self._ambiguous:
             self._run = partial(_ask_for_signature, self.signatures)
         elif engine.job.entry.subgraph != entry.subgraph:
-            self._run = partial(_run_signature, engine, entry)
-        self._executor = Executor(
-            self._run, partial(_run_items, engine), partial(_pace, engine, self._ambiguous)
-        )
+            self._run = partial(engine.run_signature, entry)
+        self._executor = Executor(engine, self._run)
         session.executors.add(self._executor)
 
     @property
@@ -87,10 +73,10 @@ class Model:
         values, shapes = self._fit(inputs, arrays.fit)
         targets = arrays.targets(self.outputs, out)
         results = None
-        if any(map(arrays.on_device, (*values, *targets))) and not self.stateful:
+        if any(map(arrays.on_device, (*values, *targets))):
             results = self._engine.call(shapes, batches.run_in_place, (values, targets, None))
         if results is None:
-            host = self._on_host(values, shapes)
+            host = list(map(arrays.download, self.inputs, values, shapes))
             results = list(map(arrays.fill, targets, self._run(host)))
         return Outputs(results, self.outputs)
 
@@ -101,27 +87,24 @@ class Model:
         if len(set(counts)) != 1:
             raise InputError(f"every input of a batch needs the same number of items, got {counts}")
         count, targets = counts[0], arrays.targets(self.outputs, out)
-        plan = self._engine.plan(shapes)
-        whole_batches = bool(count) and plan.direct and plan.pool.batches and not self.stateful
-        in_place = whole_batches and (out is not None or any(map(arrays.on_device, columns)))
-        if in_place and (
-            results := self._engine.call(shapes, batches.run_in_place, (columns, targets, count))
-        ):
-            return Outputs(results, self.outputs)
-        columns = self._on_host(columns, [(count, *shape) for shape in shapes])
-        if whole_batches and count >= SMALLEST_BATCH:
-            stacked: Any = _run_items(self._engine, columns, count)
-            shaped = map(batches.as_batch, stacked)
-            return Outputs(list(map(arrays.fill, targets, shaped)), self.outputs)
-        items = [item(columns, index) for index in range(count)]
-        if count < 2 or self._executor.pace() == Pace(1, 1):
-            return Outputs(batches.stack(self.outputs, map(self._run, items), targets, count), self.outputs)
-        with self.map(items) as stream:
-            return Outputs(batches.stack(self.outputs, stream, targets, count), self.outputs)
+        results = None
+        if count and (out is not None or any(map(arrays.on_device, columns))):
+            results = self._engine.call(shapes, batches.run_in_place, (columns, targets, count))
+        if results is None:
+            host = list(map(arrays.download, self.inputs, columns, ((count, *shape) for shape in shapes)))
+            results = self._engine.call(shapes, batches.run_at_once, (host, targets, count))
+        if results is None:
+            items = [item(host, index) for index in range(count)]
+            if count < 2 or self._executor.pace().serial:
+                results = batches.stack(self.outputs, map(self._run, items), targets, count)
+            else:
+                with self.map(items) as stream:
+                    results = batches.stack(self.outputs, stream, targets, count)
+        return Outputs(results, self.outputs)
 
     def map(self, items: Iterable[Any], latest: bool = False) -> Stream:
         """Run a stream of items in order. With `latest`, only the newest of those that wait is kept."""
-        self._session.require_open()
+        self._require_ready()
         return Stream(self._executor, self.inputs, self.outputs, items, latest)
 
     def submit(self, *inputs: Any) -> "Future[Outputs]":
@@ -146,19 +129,15 @@ class Model:
         if len(wanted) != len(self.inputs) or any(size < 0 for shape in wanted for size in shape):
             raise InputError(f"resize needs one shape for each of {', '.join(map(str, self.inputs))}")
         self._session.require_open()
-        resolved = replace(self._engine.job, entry=self._entry).resolve(wanted)
+        results = replace(self._engine.job, entry=self._entry).resolve(wanted).outputs
         self.inputs = tuple(map(TensorSpec.resized, self._entry.inputs, wanted))
-        self.outputs = tuple(
-            map(TensorSpec.resized, self._entry.outputs, (t.shape for t in resolved.outputs))
-        )
+        self.outputs = tuple(map(TensorSpec.resized, self._entry.outputs, (t.shape for t in results)))
 
     def profile(self, *inputs: Any, runs: int = 20) -> "Profile":
         """Time each op or launch, on these inputs or on made-up ones. The model's state stays as it is."""
         from litemux.profile import profile
 
-        self._session.require_open()
-        if self._ambiguous:
-            _ask_for_signature(self.signatures)
+        self._require_ready()
         given = arrays.fit_all(self.inputs, inputs) if inputs else None
         return profile(self._engine, self._entry, self.inputs, given, runs)
 
@@ -168,7 +147,7 @@ class Model:
         self._engine.reset()
 
     def close(self) -> None:
-        """Free everything, for every signature. Calls in progress finish first."""
+        """Free everything, for every signature. Calls in progress still finish."""
         self._session.close()
 
     def __enter__(self) -> Self:
@@ -189,22 +168,17 @@ class Model:
         return f"<litemux.Model {self.file.name!r} on {self._engine.latest.choice.backend.name}>"
 
     def _fit(self, inputs: Sequence[Any], fit: Callable[..., Any]) -> tuple[list[Any], Any]:
-        self._session.require_open()
-        if self._ambiguous:
-            _ask_for_signature(self.signatures)
+        self._require_ready()
         fitted = list(map(fit, self.inputs, arrays.in_order(self.inputs, inputs)))
         return [value for value, _ in fitted], tuple(shape for _, shape in fitted)
 
-    def _on_host(self, values: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:
-        return [
-            value.get().astype(spec.dtype, order="C", copy=False).reshape(shape)
-            if arrays.on_device(value)
-            else value
-            for spec, value, shape in zip(self.inputs, values, shapes, strict=True)
-        ]
+    def _require_ready(self) -> None:
+        self._session.require_open()
+        if self._ambiguous:
+            _ask_for_signature(self.signatures)
 
     def _request(self, inputs: Sequence[Any]) -> FutureRequest | None:
-        self._session.require_open()
+        self._require_ready()
         if len(inputs) == 1 and inputs[0] is None:
             return None
         return FutureRequest(self._executor.copy(arrays.fit_all(self.inputs, inputs)), self.outputs)
@@ -223,37 +197,3 @@ def _ask_for_signature(names: Sequence[str], *_: object) -> Any:
         f"the model has several signatures: {', '.join(map(repr, names))}. "
         "Choose one with model.signature(name) or load(..., signature=name)."
     )
-
-
-def _run_signature(engine: Engine, entry: Entry, inputs: Sequence[Array]) -> list[Array]:
-    """Call a signature that lives in the first subgraph's runner, with which it shares state."""
-
-    def call(plan: Plan, named: Any) -> Any:
-        if not hasattr(plan.pool.first, "run_signature"):
-            raise CompileError(f"{plan.choice.backend.name} cannot run signatures that share state")
-        plan.has_run = True
-        return plan.pool.call(lambda runner, _: runner.run_signature(entry.name, named))
-
-    named = {spec.name: array for spec, array in zip(entry.inputs, inputs, strict=True)}
-    outputs = engine.call(engine.job.shapes, call, named)
-    return [outputs[spec.name] for spec in entry.outputs]
-
-
-def _run_items(engine: Engine, columns: Columns, count: int) -> Columns:
-    shapes = tuple(array.shape for array in item(columns, 0))
-    return engine.call(shapes, lambda plan, batch: plan.pool.call(run_items, batch), (columns, count))
-
-
-def _pace(engine: Engine, ambiguous: bool) -> Pace:
-    job = engine.job
-    if job.stateful or ambiguous:
-        return Pace(1, 1)
-    plan = engine.plan(engine.latest.shapes)
-    if plan.pool.batches:
-        size = sum(
-            math.prod(spec.shape) * spec.dtype.itemsize for spec in (*job.entry.inputs, *job.entry.outputs)
-        )
-        return Pace(min(2, plan.pool.size), max(1, min(_LARGEST_BATCH, _BATCH_BYTES // max(1, size))))
-    fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in job.entry.inputs)
-    tiny = plan.choice.on_cpu and fixed and job.entry.flops < _FLOPS_WORTH_A_THREAD
-    return Pace(1 if tiny else plan.pool.size, 1)

@@ -41,6 +41,7 @@ class Report:
     options: Mapping[str, Any]
     ops: Sequence[Placement] = field(repr=False)
     partitions: int  # the pieces of the model that run on `backend`
+    rewritten: bool  # `auto` measured the rewritten graph to be faster on the CPU
     stateful: bool
     passed_over: Sequence[PassedOver]
     trials: Sequence[Trial]
@@ -62,6 +63,7 @@ class Report:
         )
         rows = [("backend", f"{self.backend} {_options(self.options)}"), ("device", self.device)]
         rows += [("partitions", str(self.partitions))] * (self.partitions > 1)
+        rows += [("graph", "rewritten, which measured faster")] * self.rewritten
         rows += [("state", "the model has state, which reset() clears")] * self.stateful
         rows += (("passed over", f"{other.backend}: {other.reason}") for other in self.passed_over)
         for trial in self.trials:

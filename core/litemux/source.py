@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from litemux.cache import DiskCache, code_version
-from litemux.errors import LitemuxError
+from litemux.errors import LitemuxError, UnknownName, unknown
 from litemux.graph.ir import Graph, ModelFile, Quantization, Signature, Tensor
 from litemux.specs import TensorSpec
 from litemux.work import total_flops
@@ -46,6 +46,14 @@ class Source:
         self.repaired: bool = summary["repaired"]
         self.entries = [_read_entry(entry) for entry in summary["entries"]]
         self.signatures = {entry.name: entry for entry in self.entries if entry.name is not None}
+
+    def entry(self, signature: str | None) -> Entry:
+        """Without a name, the only signature, or else the first subgraph."""
+        if signature is None:
+            return next(iter(self.signatures.values())) if len(self.signatures) == 1 else self.entries[0]
+        if signature not in self.signatures:
+            raise UnknownName(unknown("signature", signature, self.signatures))
+        return self.signatures[signature]
 
     @cached_property
     def parsed(self) -> ModelFile:

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from litemux import registry
 from litemux.engine import trials
 from litemux.testing import Builder
@@ -75,8 +76,9 @@ def convnet():
 
 @pytest.fixture(scope="session")
 def accumulator():
-    """A model with state: the signature "add" adds 2x to a total and returns -total, and "read" returns it."""
+    """A model with state: "add" adds 2x to a total and returns -total, and "read" returns the total."""
     import numpy as np
+
     from litemux.graph.ir import Graph, ModelFile, Op, Signature, Tensor, constant
     from litemux.graph.schema import ELEMENT_TYPES
 

@@ -2,9 +2,10 @@
 
 import json
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux import InputError
 from litemux.testing import Builder
 

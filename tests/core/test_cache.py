@@ -5,9 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.cache import DiskCache, Usage
 from litemux.testing import Builder
 

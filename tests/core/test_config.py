@@ -1,7 +1,8 @@
 import json
 
-import litemux
 import pytest
+
+import litemux
 from litemux import ConfigError
 from litemux.config import schema
 from litemux_cpu import CpuOptions

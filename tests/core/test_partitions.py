@@ -1,6 +1,7 @@
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux import CompileError, ConfigError, CustomOp, InputError
 from litemux.engine.engine import MAX_PLANS
 from litemux.graph import reader

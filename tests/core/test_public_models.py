@@ -1,7 +1,8 @@
-import litemux
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+import litemux
 
 MODES = {
     "xnnpack": ({"name": "xnnpack"}, OpResolverType.BUILTIN),

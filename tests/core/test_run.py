@@ -2,9 +2,10 @@ import json
 import subprocess
 import sys
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux import InputError
 from litemux.testing import Builder
 
@@ -147,8 +148,21 @@ def test_report(double):
 def test_a_cached_load_is_quiet_and_parses_nothing(convnet, tmp_path):
     path = tmp_path / "модель é.tflite"
     path.write_bytes(convnet[0])
-    program = "import litemux, sys; litemux.load(sys.argv[1], 'xnnpack'); print('litemux.graph.reader' in sys.modules)"
+    program = "import litemux, sys; litemux.load(sys.argv[1]); print('litemux.graph.reader' in sys.modules)"
     runs = [
         subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True) for _ in "12"
     ]
     assert [(run.stdout, run.stderr) for run in runs] == [("True\n", ""), ("False\n", "")]
+
+
+@pytest.mark.parametrize("backend", ["auto", "cpu", "xnnpack"])
+def test_shapes_that_contradict_each_other_leave_the_model_usable(backend):
+    builder = Builder()
+    a, b = builder.input((1, 4)), builder.input((1, 4))
+    a.shape_signature = b.shape_signature = (-1, 4)
+    model = litemux.load(builder.tflite(builder.op("ADD", a, b)), backend)
+    before = model.report.backend
+    with pytest.raises(litemux.LitemuxError, match=r"\[\[2, 4\], \[3, 4\]\]"):
+        model.run(np.ones((2, 4)), np.ones((3, 4)))
+    assert [model.run(np.ones((n, 4)), np.ones((n, 4)))[0].sum() for n in (1, 3)] == [8, 24]
+    assert model.report.backend == before

@@ -1,8 +1,9 @@
 """Plugins, lists of backends, and auto."""
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux import CompileError, DeviceError, Unavailable
 from litemux.engine import auto, trials
 from litemux.plugin import cpus
@@ -140,7 +141,7 @@ def test_rewrites_are_kept_only_where_they_measure_faster(monkeypatch, helps):
     seconds = {helps: 1e-4, not helps: 2e-4}
     monkeypatch.setattr(trials, "_time", lambda job, c, *rest: (seconds[c.rewrite], *real(job, c, *rest)[1:]))
     model = litemux.load(data)
-    assert ("folded" in str(model.report)) == helps
+    assert model.report.rewritten == ("folded" in str(model.report)) == helps
     for rows in (8, 3):
         assert model.run(np.full((1, rows, 8, 4), -1.0))[0].sum() == rows * 32
 

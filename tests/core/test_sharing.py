@@ -9,9 +9,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux.engine import trials
 from litemux.plugin import litert
 
@@ -90,7 +91,7 @@ def test_a_forked_child_runs_and_exits_cleanly(convnet, tmp_path):
     (tmp_path / "m.tflite").write_bytes(convnet[0])
     program = """
 import litemux, numpy as np, os, signal, sys
-models = [litemux.load("m.tflite", {"name": name, "num_threads": 2}) for name in ("xnnpack", "cpu", "xnnpack")]
+models = [litemux.load("m.tflite", {"name": n, "num_threads": 2}) for n in ("xnnpack", "cpu", "xnnpack")]
 x = np.ones(models[0].inputs[0].shape)
 before = [model.submit(x).result()[0] for model in models]
 if os.fork() == 0:

@@ -1,11 +1,13 @@
 import asyncio
 import itertools
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import litemux
 import numpy as np
 import pytest
+
+import litemux
 from litemux import ClosedError, InputError
 from litemux.testing import Builder
 
@@ -151,3 +153,28 @@ def test_close_lets_a_run_finish_and_fails_the_rest(fake, double):
     for call in (model.run, model.run_batch, model.map, model.submit, model.run_async, model.profile):
         with pytest.raises(ClosedError):
             call(frame(0))
+
+
+def test_closing_from_within_a_run_does_not_hang():
+    builder = Builder()
+    data = builder.tflite(builder.op("Close", builder.op("ABS", builder.input((1, 4)))))
+    model = litemux.load(data, "cpu", custom_ops={"Close": lambda inputs, _: model.close() or inputs[0]})
+    assert model.run(frame(-1))[0].sum() == 4
+    with pytest.raises(ClosedError):
+        model.run(frame(0))
+
+
+def test_an_interrupt_stops_a_stream_and_spares_the_model(fake, double):
+    model = litemux.load(double, "fake")
+    fake.gate.clear()
+    stream = model.map(camera())
+    main = threading.get_ident()
+    threading.Thread(
+        target=lambda: fake.entered.acquire() and signal.pthread_kill(main, signal.SIGINT)
+    ).start()
+    with pytest.raises(KeyboardInterrupt):
+        next(stream)
+    fake.gate.set()
+    assert list(stream) == []
+    assert halved(model.submit(frame(3)).result()) == 3
+    assert fake.runners[0].calls == 2

@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 
 from litemux.engine.job import Choice, Job, Shapes
 from litemux.engine.plan import Plan, growth
+from litemux.engine.pool import Columns, item, run_items
 from litemux.errors import ClosedError, CompileError, CustomOpError, DeviceError, InputError, Unavailable
 from litemux.graph.ir import Array
 from litemux.plugin.options import stored_values
 from litemux.report import PassedOver, Report, Trial
+from litemux.source import Entry
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -73,6 +75,16 @@ class Engine:
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return self.call(tuple([array.shape for array in inputs]), Plan.run, inputs)
 
+    def run_items(self, columns: Columns, count: int) -> Columns:
+        shapes = tuple(array.shape for array in item(columns, 0))
+        return self.call(shapes, lambda plan, batch: plan.pool.call(run_items, batch), (columns, count))
+
+    def run_signature(self, entry: Entry, inputs: Sequence[Array]) -> list[Array]:
+        """Call another signature, which lives in this one's runner because they share state."""
+        named = {spec.name: array for spec, array in zip(entry.inputs, inputs, strict=True)}
+        outputs = self.call(self.job.shapes, Plan.run_signature, (entry.name, named))
+        return [outputs[spec.name] for spec in entry.outputs]
+
     def plan(self, shapes: Shapes) -> Plan:
         return self.call(shapes, lambda plan, _: plan)
 
@@ -84,6 +96,7 @@ class Engine:
             options=stored_values(plan.options),
             ops=tuple(plan.placements()),
             partitions=sum(step.role == "backend" for step in plan.layout.steps),
+            rewritten=plan.choice.rewrite,
             stateful=self.job.stateful,
             passed_over=tuple(self._passed_over),
             trials=self._trials,

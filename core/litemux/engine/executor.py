@@ -1,5 +1,6 @@
 """The one executor: threads that take waiting requests to a pool's runners, singly or in batches."""
 
+import math
 import os
 import threading
 import weakref
@@ -12,25 +13,55 @@ from typing import Any
 
 import numpy as np
 
-from litemux.engine.pool import Columns, item
+from litemux.engine.engine import Engine
+from litemux.engine.pool import item
 from litemux.errors import ClosedError
 from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
 
 _IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds none
+_CLOSE_SECONDS = 10
+_BATCH_BYTES = 128 << 20
+_LARGEST_BATCH = 512
+_SMALLEST_WINDOW = 8
+_FLOPS_WORTH_A_THREAD = 1_000_000
 
 _executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
 class Pace:
-    threads: int
-    batch: int
+    threads: int = 1
+    batches: bool = False
+    output_bytes: int = 0
+
+    @classmethod
+    def of(cls, engine: Engine) -> "Pace":
+        entry = engine.job.entry
+        if engine.job.stateful:
+            return cls()
+        plan = engine.plan(engine.latest.shapes)
+        if plan.pool.batches:
+            output_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in entry.outputs)
+            return cls(min(2, plan.pool.size), True, output_bytes)
+        fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in entry.inputs)
+        tiny = plan.choice.on_cpu and fixed and entry.flops < _FLOPS_WORTH_A_THREAD
+        return cls(1 if tiny else plan.pool.size)
 
     @property
-    def window(self) -> int:
-        """The requests in flight that keep the hardware busy."""
-        return max(2 * self.threads * self.batch, 8)
+    def serial(self) -> bool:
+        return self.threads == 1 and not self.batches
+
+    def batch(self, inputs: Sequence[Array]) -> int:
+        """How many items like this one to run at once."""
+        if not self.batches:
+            return 1
+        size = self.output_bytes + sum([array.nbytes for array in inputs])
+        return max(1, min(_LARGEST_BATCH, _BATCH_BYTES // (size + 1)))
+
+    def window(self, inputs: Sequence[Array]) -> int:
+        """How many items like this one keep the hardware busy."""
+        return max(2 * self.threads * self.batch(inputs), _SMALLEST_WINDOW)
 
 
 class Request:
@@ -75,13 +106,8 @@ class FutureRequest(Request):
 
 
 class Executor:
-    def __init__(
-        self,
-        run: Callable[[Sequence[Array]], Sequence[Array]],
-        run_items: Callable[[Columns, int], Columns],
-        pace: Callable[[], Pace],
-    ) -> None:
-        self._run, self._run_items, self.pace = run, run_items, pace
+    def __init__(self, engine: Engine, run: Callable[[Sequence[Array]], Sequence[Array]]) -> None:
+        self._engine, self._run = engine, run
         self.closed = False
         self._start_over()
         _executors.add(self)
@@ -96,6 +122,11 @@ class Executor:
         self._pace: Pace | None = None
         # Fresh memory costs a page fault for every 4 kB, which is several times the copy.
         self._spare: list[Sequence[Array]] = []
+
+    def pace(self) -> Pace:
+        """Looked up again whenever the threads have gone idle, since the backend may have changed."""
+        pace = self._pace = self._pace or Pace.of(self._engine)
+        return pace
 
     def copy(self, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
@@ -118,12 +149,13 @@ class Executor:
 
     def put(self, request: Request, wait: bool = False) -> None:
         """Queue a request. Callers that do not `wait` for room bound their own requests."""
-        pace = self._pace or self.pace()
+        pace = self.pace()
         with self._lock:
-            self._pace = pace
             # A future's callback runs on one of our threads, which must not wait for itself.
             while (
-                wait and len(self._queue) >= pace.window and threading.current_thread() not in self._threads
+                wait
+                and len(self._queue) >= pace.window(request.inputs)
+                and threading.current_thread() not in self._threads
             ):
                 self._has_room.wait()
             if self.closed:
@@ -148,13 +180,13 @@ class Executor:
             if request.start():
                 request.finish(None, ClosedError("the model was closed before this item ran"))
         for thread in threads:
-            thread.join()
+            thread.join(_CLOSE_SECONDS)
 
     def _work(self, pace: Pace) -> None:
-        while requests := self._take(pace.batch):
+        while requests := self._take(pace):
             self._serve([request for request in requests if request.start()])
 
-    def _take(self, most: int) -> list[Request]:
+    def _take(self, pace: Pace) -> list[Request]:
         with self._lock:
             while not self._queue and not self.closed:
                 self._idle += 1
@@ -162,6 +194,7 @@ class Executor:
                 self._idle -= 1
                 if not woken:
                     break
+            most = pace.batch(self._queue[0].inputs) if self._queue else 0
             requests = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
             self._has_room.notify(len(requests))
             if not requests:
@@ -176,7 +209,7 @@ class Executor:
             inputs = list(zip(*(request.inputs for request in requests), strict=True))
             if all(len({array.shape for array in column}) == 1 for column in inputs):
                 with suppress(Exception):  # run singly instead, so that an error reaches only its own item
-                    columns = self._run_items(inputs, len(requests))
+                    columns = self._engine.run_items(inputs, len(requests))
         for index, request in enumerate(requests):
             outputs = error = None
             try:

@@ -70,7 +70,7 @@ class Job:
 
     @cached_property
     def numpy_ops(self) -> "dict[str, CustomOp]":
-        if not (self.entry.custom_ops or self.given_ops):
+        if not self.entry.custom_ops:
             return {}
         from litemux.custom_ops import resolve_custom_ops
 

@@ -1,7 +1,7 @@
 """One choice of backend, compiled for one set of input shapes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from litemux.engine.job import Choice, Job, Shapes
 from litemux.engine.layout import Step, lay_out
 from litemux.engine.pool import Pool, ThreadBoundPool, run
 from litemux.errors import CompileError, LitemuxError, Unavailable
-from litemux.plugin import Array, Resettable, Runner
+from litemux.plugin import Array, Resettable, Runner, Signatures
 from litemux.registry import probe, registry
 from litemux.report import Placement
 
@@ -78,6 +78,12 @@ class Plan:
         self.has_run = True
         return self.pool.call(run, inputs)
 
+    def run_signature(self, call: tuple[str, Mapping[str, Array]]) -> Mapping[str, Array]:
+        if not isinstance(self.pool.first, Signatures):
+            raise CompileError(f"{self.choice.backend.name} cannot run signatures that share state")
+        self.has_run = True
+        return dict(self.pool.call(lambda runner, _: runner.run_signature(*call)))
+
     def reset(self) -> bool:
         """Clear the state, if every runner that has some can do so."""
         steps = zip(self.layout.steps, self.pools, strict=True)
@@ -134,7 +140,7 @@ class Plan:
 
     def _check_placement(self) -> None:
         name, settings = self.choice.backend.name, self.job.settings
-        if self.choice.on_cpu and not (settings.strict and settings.backends):
+        if self.choice.on_cpu and not (settings.strict and len(settings.backends) == 1):
             return
         placements = self.placements()
         elsewhere = [op for op in placements if op.backend != name]

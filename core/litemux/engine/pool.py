@@ -65,26 +65,20 @@ class Pool:
                 idle.append(runner)
         finally:
             permits.put(None)
+            if self._closed:
+                self.close()
 
     def close(self) -> None:
-        """Let the calls in progress finish. Those that wait get a `ClosedError`."""
-        if self._closed:
-            return
+        """Never waits, as a signal handler may call it: the last call in progress closes the runners."""
         self._closed = True
-        taken = 0
-        try:
-            while taken < self.size:
-                self._permits.get()
-                taken += 1
+        if self._permits.qsize() == self.size:
             self._close_runners()
-        finally:
-            for _ in range(taken):
-                self._permits.put(None)
 
     def _close_runners(self) -> None:
-        while self._built:
+        runners, self._built = self._built, []
+        for runner in runners:
             try:
-                self._built.pop().close()
+                runner.close()
             except Exception:  # a device that has failed may fail again
                 log.warning("a runner failed to close", exc_info=True)
 

@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from litemux.cache import DiskCache
 from litemux.config import Settings
 from litemux.engine import auto
 from litemux.engine.engine import Engine
@@ -16,12 +15,16 @@ from litemux.source import Entry, Source
 
 
 class Session:
-    def __init__(
-        self, source: Source, settings: Settings, cache: DiskCache, custom_ops: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, data: bytes, name: str, settings: Settings, custom_ops: Mapping[str, Any]) -> None:
         if not isinstance(custom_ops, Mapping) or not all(isinstance(name, str) for name in custom_ops):
             raise ConfigError("custom_ops must map the ops' names to functions")
-        self.source, self.settings, self.cache, self.custom_ops = source, settings, cache, dict(custom_ops)
+        if custom_ops:
+            from litemux.custom_ops import resolve_custom_ops
+
+            resolve_custom_ops(custom_ops)  # refuses what is no function, even if the model never needs it
+        self.settings, self.custom_ops = settings, dict(custom_ops)
+        self.cache = settings.open_cache()
+        self.source = Source(data, name, self.cache)
         self.engines: dict[int, Engine] = {}
         self.executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self.closed = False
@@ -53,8 +56,6 @@ class Session:
 
 
 def _start(job: Job) -> Engine:
-    if job.given_ops:
-        job.numpy_ops  # noqa: B018 - refuses what is no function, whether or not the model needs it
     if wishes := job.settings.backends:
         return Engine(job, [job.choose(registry().get(wish.name), wish.options) for wish in wishes])
     return Engine(job, *auto.decide(job))

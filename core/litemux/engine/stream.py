@@ -72,7 +72,8 @@ class _Reader:
         self._executor = executor
         self._specs = specs
         self._latest = latest
-        self._window = 1 if latest else executor.pace().window
+        self._pace = executor.pace()
+        self._window = self._pace.window(())
         # What a list holds is there already: it cannot block, and no camera writes into it.
         self._at_hand = isinstance(items, list | tuple | np.ndarray) and not latest
         self._items: Iterator[tuple[int, Any]] = enumerate(items)
@@ -110,7 +111,7 @@ class _Reader:
             elif self._newest:
                 newest, self._newest = self._newest, None
                 self._launch(*newest)
-            elif len(self._pending) == self._window // 2:
+            elif len(self._pending) <= self._window // 2:
                 self._changed.notify_all()
         return index, request
 
@@ -165,7 +166,7 @@ class _Reader:
             self._launch(index, request)
             if len(self._pending) == 1:
                 self._changed.notify_all()
-            while not self._latest and len(self._pending) >= self._window and not self._executor.closed:
+            while len(self._pending) >= self._window and not self._executor.closed:
                 self._changed.wait(_CLOSE_CHECK_SECONDS)
 
     def _request(self, item: Any) -> Request:
@@ -184,6 +185,7 @@ class _Reader:
 
     def _launch(self, index: int, request: Request) -> None:
         if request.done.locked():
+            self._window = self._pace.window(request.inputs)
             try:
                 self._executor.put(request)
             except LitemuxError as error:

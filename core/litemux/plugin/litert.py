@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any, ClassVar
@@ -94,7 +94,7 @@ class LiteRTRunner:
                 interpreter.set_tensor(index, array)
             interpreter.invoke()
         except (RuntimeError, ValueError) as error:
-            raise self._blame(error) from error
+            raise self._blame(error, inputs) from error
         try:
             return list(map(interpreter.get_tensor, self._outputs))
         except ValueError:  # LiteRT refuses to read an empty tensor
@@ -107,7 +107,7 @@ class LiteRTRunner:
         try:
             outputs: Mapping[str, Array] = self._interpreter.get_signature_runner(name)(**inputs)
         except (RuntimeError, ValueError) as error:
-            raise self._blame(error) from error
+            raise self._blame(error, inputs.values()) from error
         return outputs
 
     def close(self) -> None:
@@ -141,18 +141,22 @@ class LiteRTRunner:
         self._interpreter.allocate_tensors()
         self._shapes = shapes
 
-    def _blame(self, error: Exception) -> Exception:
+    def _blame(self, error: Exception, inputs: Iterable[Array]) -> Exception:
         """LiteRT's own kernels fail only for their inputs. A delegate may fail for reasons of its own."""
         native = self._interpreter._interpreter
         nodes = [int(node) for node in re.findall(r"Node number (\d+)", str(error))]
+        cause = f"inputs of shapes {[list(array.shape) for array in inputs]}: {_one_line(error)}"
         if nodes and all(node < native.NumNodes() and native.NodeName(node) != "DELEGATE" for node in nodes):
-            return InputError(f"the model cannot run on these inputs: {_one_line(error)}")
-        return DeviceError(f"LiteRT failed: {_one_line(error)}")
+            return InputError(f"the model cannot run on these {cause}")
+        return DeviceError(f"LiteRT failed on {cause}")
 
 
 class ThreadOptions(Options):
     num_threads: int | None = Field(
-        None, ge=1, le=1024, description="Threads for one call. Unset: chosen from the CPUs and the model."
+        default=None,
+        ge=1,
+        le=1024,
+        description="Threads for one call. Unset: chosen from the CPUs and the model.",
     )
 
 

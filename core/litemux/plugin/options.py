@@ -45,13 +45,17 @@ class PartitionOptions(Options):
     """The options that the core applies for any backend that shares a model with the CPU."""
 
     max_partitions: int | None = Field(
-        None, ge=1, description="The most pieces of the model to run on the device; the largest are kept."
+        default=None,
+        ge=1,
+        description="The most pieces of the model to run on the device; the largest are kept.",
     )
     min_partition_flops: int = Field(
-        5_000_000, ge=0, description="A piece of a split model with less work than this stays on the CPU."
+        default=5_000_000,
+        ge=0,
+        description="A piece of a split model with less work than this stays on the CPU.",
     )
     cpu_ops: tuple[int | str, ...] = Field(
-        (), description='Ops to keep off the device, by type ("SOFTMAX") or by index in the report.'
+        default=(), description='Ops to keep off the device, by type ("SOFTMAX") or by index in the report.'
     )
 
 

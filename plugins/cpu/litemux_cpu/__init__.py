@@ -9,7 +9,7 @@ from litemux.plugin.litert import KERNEL_CUSTOM_OPS, CpuBackend, LiteRTRunner, T
 
 class CpuOptions(ThreadOptions):
     kernels: Literal["builtin", "reference"] = Field(
-        "builtin", description="The optimised kernels, or the slow ones that define the right answer."
+        default="builtin", description="The optimised kernels, or the slow ones that define the right answer."
     )
 
 

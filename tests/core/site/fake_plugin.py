@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+
 from litemux.plugin import Backend, Device, DeviceError, PartitionOptions, Unavailable, hookimpl
 from litemux.plugin.litert import LiteRTRunner
 

@@ -1,0 +1,91 @@
+"""`litemux.load(path)` against stock LiteRT on the CPU: latency, the cost of `run`, and start-up."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import harness
+from ai_edge_litert.interpreter import Interpreter
+
+import litemux
+from litemux.plugin import Array
+from litemux.testing import Builder
+from litemux.timing import compare
+
+START_UP = """
+import sys, time
+start = time.perf_counter()
+import litemux
+litemux.load(sys.argv[1])
+print(time.perf_counter() - start)
+"""
+
+
+def stock(model: bytes, threads: int | None) -> Callable[[Sequence[Array]], list[Array]]:
+    interpreter = Interpreter(model_content=model, num_threads=threads)
+    interpreter.allocate_tensors()
+    inputs = [detail["index"] for detail in interpreter.get_input_details()]
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(feed: Sequence[Array]) -> list[Array]:
+        for index, array in zip(inputs, feed, strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def start_up(path: Path) -> float:
+    runs = (subprocess.check_output([sys.executable, "-c", START_UP, path]) for _ in range(5))
+    return statistics.median(map(float, runs))
+
+
+def row(path: Path, seconds: float) -> tuple[float, float]:
+    began = time.perf_counter()
+    with litemux.load(path) as model:
+        first_load = time.perf_counter() - began
+        feeds = harness.feeds(model)
+        harness.require_right(path, feeds[0], model.run(*feeds[0]))
+        counts = {harness.CPUS, *(1 << power for power in range(harness.CPUS.bit_length()))}
+        calls = {str(count): stock(model.file.data, count) for count in sorted(counts)}
+        times = compare({**calls, "ours": lambda feed: model.run(*feed)}, feeds, seconds)
+        report = model.report
+    ours, default, best = times["ours"].median, times["1"].median, min(times[c].median for c in calls)
+    choice = f"{report.backend}, {report.options.get('num_threads')}{', rewritten' * report.rewritten}"
+    cells = default * 1e3, best * 1e3, ours * 1e3, default / ours, best / ours, first_load, start_up(path)
+    harness.print_row(path.stem, choice, *cells)
+    return default / ours, best / ours
+
+
+def overhead(seconds: float) -> float:
+    builder = Builder()
+    data = builder.tflite(builder.op("ABS", builder.input((1, 4))))
+    with litemux.load(data, "xnnpack") as model:
+        calls = {"stock": stock(data, 1), "ours": lambda feed: model.run(*feed)}
+        times = compare(calls, harness.feeds(model), seconds)
+    return times["ours"].median - times["stock"].median
+
+
+def main() -> None:
+    arguments = harness.parser(__doc__, harness.LATENCY_SUITE).parse_args()
+    harness.print_header(
+        *("Model", "Chosen, threads", "Stock default, ms", "Stock at its best, ms", "litemux, ms"),
+        *("Against default", "Against best", "First load, s", "Import and cached load, s"),
+    )
+    ratios = [row(harness.model_path(name), arguments.seconds) for name in arguments.models]
+    for title, column in zip(("default", "best"), zip(*ratios, strict=True), strict=True):
+        mean = statistics.geometric_mean(column)
+        print(f"\nAgainst stock LiteRT's {title}: geometric mean {mean:.2f}x, worst {min(column):.2f}x")
+    print(f"\n`run` adds {overhead(arguments.seconds) * 1e6:.1f} us to LiteRT's own calls")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["LITEMUX_CACHE_DIR"] = cache
+        main()

@@ -1,0 +1,101 @@
+"""Items per second through each way of keeping a backend busy, and through one process per CPU."""
+
+import asyncio
+import multiprocessing
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+import litemux
+from litemux.plugin import Array
+
+THREADS = 8
+BATCH_BYTES = 1 << 30
+
+
+def calls_per_second(model: litemux.Model, seconds: float) -> float:
+    feed = harness.feeds(model, 1)[0]
+    began, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < seconds:
+        model.run(*feed)
+        calls += 1
+    return calls / elapsed
+
+
+def in_one_process(path: Path, start: Any, seconds: float) -> float:
+    with litemux.load(path, {"name": "xnnpack", "num_threads": 1}) as model:
+        start.wait()
+        return calls_per_second(model, seconds)
+
+
+def with_processes(path: Path, seconds: float) -> float:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(harness.CPUS, context) as processes:
+        start = manager.Barrier(harness.CPUS)
+        rates = [processes.submit(in_one_process, path, start, seconds) for _ in range(harness.CPUS)]
+        return sum(rate.result() for rate in rates)
+
+
+def ways(model: litemux.Model, batch: Sequence[Array]) -> dict[str, Callable[[], object]]:
+    items = list(zip(*batch, strict=True))
+
+    def with_threads() -> None:
+        with ThreadPoolExecutor(THREADS) as threads:
+            list(threads.map(lambda first: run_all(items[first::THREADS]), range(THREADS)))
+
+    def run_all(share: Sequence[Any]) -> None:
+        for item in share:
+            model.run(*item)
+
+    async def gathered() -> None:
+        async def caller(first: int) -> None:
+            for item in items[first::256]:
+                await model.run_async(*item)
+
+        await asyncio.gather(*map(caller, range(256)))
+
+    return {
+        "8 threads": with_threads,
+        "run_batch": lambda: model.run_batch(*batch),
+        "map, list": lambda: sum(1 for _ in model.map(items)),
+        "map, generator": lambda: sum(1 for _ in model.map(iter(items))),
+        "submit": lambda: [future.result() for future in [model.submit(*item) for item in items]],
+        "run_async": lambda: asyncio.run(gathered()),
+    }
+
+
+def rates(model: litemux.Model, count: int) -> dict[str, float]:
+    feed = harness.feeds(model, 1)[0]
+    count = max(16, min(count, BATCH_BYTES // sum(array.nbytes for array in (*feed, *model.run(*feed)))))
+    found = {}
+    for name, call in ways(model, [np.stack([array] * count) for array in feed]).items():
+        times = []
+        for _ in range(3):
+            began = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - began)
+        found[name] = count / min(times)
+    return found
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, harness.THROUGHPUT_SUITE)
+    parser.add_argument("--backend", default="xnnpack", choices=["xnnpack", "gpu_cl"])
+    arguments = parser.parse_args()
+    on_gpu = arguments.backend == "gpu_cl"
+    for number, path in enumerate(map(harness.model_path, arguments.models)):
+        processes = None if on_gpu else with_processes(path, arguments.seconds)
+        with litemux.load(path, harness.gpu(arguments.usage) if on_gpu else "xnnpack") as model:
+            found = rates(model, int(processes * arguments.seconds) if processes else 8192)
+        if number == 0:
+            harness.print_header("Model", "Processes", *found)
+        harness.print_row(path.stem, processes and round(processes), *map(round, found.values()))
+
+
+if __name__ == "__main__":
+    main()
