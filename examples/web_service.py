@@ -36,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             if not 0 < length <= MOST_BYTES:
                 raise ValueError(f"send a picture of at most {MOST_BYTES} bytes")
             pixels, _ = read_pixels(io.BytesIO(self.rfile.read(length)), (width, height), channels)
-        except (ValueError, OSError) as error:
+        except ValueError as error:
             return self.reply(HTTPStatus.BAD_REQUEST, {"error": str(error)})
         scores = model.run(pixels / 255)[0][0]
         return self.reply(HTTPStatus.OK, {"digit": int(scores.argmax()), "score": float(scores.max())})

@@ -91,6 +91,12 @@ def test_an_input_is_never_overwritten(cli):
     np.testing.assert_array_equal(np.load("in/data.npz")["arr_0"], demo.picture())
 
 
+def test_a_run_without_results_keeps_the_earlier_ones(cli):
+    cli("run model.tflite digit.png -o out/a.jsonl")
+    cli("run model.tflite digti.png -o out/a.jsonl", status=1)
+    assert [json.loads(file.read_text())["input"] for file in Path("out").iterdir()] == ["digit.png"]
+
+
 def test_names_and_labels_stay_text(cli):
     name = "../../\x1b[2J[bold]é"
     builder = Builder()

@@ -25,6 +25,7 @@ def read(tmp_path):
         "\ufeff0 cat\r\n1  hot dog, frank\r\n\r\n2\tcrème\r\n",
         "2: crème\n0:cat\n1: hot dog, frank\n",
         '0,cat\n1,"hot dog, frank"\n2,crème\n',
+        '"0";"cat";\n"1";"hot dog, frank";\n"2";"crème";\n',
     ],
 )
 def test_every_form_gives_the_same_labels(read, text, classes):

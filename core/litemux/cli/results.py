@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -81,31 +81,47 @@ def json_line(names: Sequence[str], result: Result) -> str:
 
 @contextmanager
 def file_writer(path: Path, names: Sequence[str], root: Path | None) -> Iterator[Writer]:
-    """Write each result as it comes. With a `root`, a .npz key starts with the input's path from there."""
-    if path.suffix.lower() != ".npz":
-        with path.open("w", encoding="utf-8") as file:
-            yield lambda result: print(json_line(names, result), file=file)
-        return
+    """Write each result as it comes. With a `root`, a .npz key starts with the input's path from there.
+
+    An earlier file of that name stays unless at least one input ran.
+    """
     # An archive's names become file names when it is unpacked.
     keys = distinct([re.sub(r"[^\w.:/-]|^/|^\w:|(?<![^/])\.+(?![^/])", "_", name)[:200] for name in names])
-    with zipfile.ZipFile(path, "w") as archive:
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    worth_keeping = not path.exists()
 
-        def write(result: Result) -> None:
+    def write(result: Result) -> None:
+        nonlocal worth_keeping
+        if archive is None:
+            file.write(f"{json_line(names, result)}\n".encode())
+        elif not result.error:
             folder = f"{plain(relative(result, root).as_posix())}/" if root else ""
-            for key, array in zip(keys, result.outputs, strict=False):
+            for key, array in zip(keys, result.outputs, strict=True):
                 with archive.open(f"{folder}{key}.npy", "w", force_zip64=True) as member:
-                    np.save(
-                        member, array.astype(bytes) if array.dtype == object else array, allow_pickle=False
-                    )
+                    np.save(member, array.astype(bytes) if array.dtype == object else array)
+        worth_keeping |= not result.error
 
-        yield write
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with (
+            unfinished.open("wb") as file,
+            zipfile.ZipFile(file, "w") if path.suffix.lower() == ".npz" else nullcontext() as archive,
+        ):
+            yield write
+    except Exception:  # a full disk, for one; what came before Ctrl-C is kept
+        worth_keeping = False
+        raise
+    finally:
+        if worth_keeping:
+            unfinished.replace(path)
+        unfinished.unlink(missing_ok=True)
 
 
 def relative(result: Result, root: Path) -> Path:
     return Path(os.path.relpath(result.files[0], root))
 
 
-def save_drawing(folder: Path, root: Path, result: Result) -> Result:
+def save_drawing(folder: Path, root: Path, note: Callable[[str], None], result: Result) -> Result:
     from litemux.media.drawing import draw
     from litemux.media.pictures import open_picture
 
@@ -115,4 +131,6 @@ def save_drawing(folder: Path, root: Path, result: Result) -> Result:
         path = folder / f"{relative(result, root)}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path, compress_level=1, icc_profile=None)
+    elif not result.error:
+        note("--draw needs a picture and classes, detections or a mask: nothing is drawn for the rest")
     return result

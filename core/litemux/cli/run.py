@@ -51,12 +51,13 @@ def run(
         raise ConfigError(f"--output {output} would overwrite an input")
     root = Path(os.path.commonpath([os.path.normpath(file.absolute().parent) for file in files]))
 
+    note = cache(terminal.note)  # says each thing once
     with ExitStack() as stack:
         chosen = options.parse_backends(backend)
         loaded = stack.enter_context(options.load(model, chosen, config, signature=signature, strict=strict))
         pipeline = Pipeline(
             loaded,
-            cache(terminal.note),  # says each thing once
+            note,
             labels=labels,
             mean=_numbers(mean, "--mean"),
             std=_numbers(std, "--std"),
@@ -72,7 +73,7 @@ def run(
         write = output and stack.enter_context(results.file_writer(output, names, None if single else root))
         stream = stack.enter_context(closing(pipeline.run(items)))
         if draw:
-            drawings = in_threads(partial(results.save_drawing, draw, root), stream)
+            drawings = in_threads(partial(results.save_drawing, draw, root, note), stream)
             stream = (drawing.result() for _, drawing in drawings)
         step = stack.enter_context(terminal.progress("Running", len(items)))
         failures = 0

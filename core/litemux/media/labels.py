@@ -7,7 +7,10 @@ from litemux.errors import InputError
 
 Labels = dict[int, str]
 
-_INDEXED = re.compile(r'([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(?P<quote>"?)(?P<name>\S.*)(?P=quote)')
+# "17 dog", "17: dog", and what spreadsheets make of two columns.
+_INDEXED = re.compile(
+    r'"?([0-9]{1,9})(?:\.0)?"?(?:\s*[:,;]\s*|\s+)(?P<quote>"?)(?P<name>\S.*?)(?P=quote)[,;]?'
+)
 
 
 def read_labels(path: Path, classes: int | None = None) -> Labels:

@@ -42,8 +42,8 @@ def open_picture(
             return _convert(file, mode), (width, height) if drafted else file.size
     except UnidentifiedImageError as error:
         raise InputError("not a picture in a format that Pillow reads") from error
-    except (ValueError, SyntaxError, Image.DecompressionBombError, ImageCms.PyCMSError) as error:
-        raise InputError(f"unusable picture: {error}") from error
+    except Exception as error:  # each of Pillow's decoders has errors of its own
+        raise InputError(f"unusable picture: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _convert(picture: Image.Image, mode: str) -> Image.Image:

@@ -1,7 +1,6 @@
 """From a picture, sound or array file to what a model takes."""
 
 import math
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +22,6 @@ ARRAYS = {".npy", ".npz"}
 SUFFIXES = PICTURES | SOUNDS | ARRAYS
 
 _ASSUMED_RATE = 16_000
-_RATES = range(100, 400_000)
 _CHANNELS = (1, 3, 4)
 
 Feed = Sequence[Array]
@@ -54,14 +52,14 @@ def picture_layout(inputs: Sequence[TensorSpec]) -> PictureLayout | None:
 
 def read_arrays(path: Path, inputs: Sequence[TensorSpec]) -> Feed:
     """Read a .npy file, or a .npz file whose arrays go by the inputs' names or by position."""
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return [loaded]
             arrays = dict(loaded)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InputError("not a whole .npy or .npz file of numbers or strings") from error
+        except Exception as error:  # numpy, zipfile and zlib each have errors of their own
+            raise InputError("not a whole .npy or .npz file of numbers or strings") from error
     by_position = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]
     return (
         list(arrays.values())
@@ -128,6 +126,8 @@ class SampleReader:
                 f"assuming pixels from {low} to {low + 255}, as the model does not say how to scale them"
             )
             return None
+        if not (self.std or self.metadata.std):
+            self.note("assuming a std of 1, as the model does not say; --std changes that")
         mean = np.array(self.mean or self.metadata.mean or [0], np.float32)
         std = np.array(self.std or self.metadata.std or [1], np.float32)
         channels = self.layout.channels if self.layout else 1
@@ -162,12 +162,14 @@ class SampleReader:
 
     @cached_property
     def _rate(self) -> int:
+        from litemux.media.sound import RATES
+
         rate = self.sample_rate or self.metadata.sample_rate
         if not rate:
             self.note(
                 f"assuming a waveform at {_ASSUMED_RATE} Hz, as the model does not say; see --sample-rate"
             )
-        elif rate not in _RATES:
+        elif rate not in RATES:
             raise ConfigError(f"{rate} Hz is no usable sample rate; give one with --sample-rate")
         return rate or _ASSUMED_RATE
 

@@ -9,6 +9,8 @@ import soxr
 from litemux.errors import InputError
 from litemux.graph.ir import Array
 
+RATES = range(100, 1_000_000)  # resampling from or to anything else could exhaust the memory
+
 
 def read_sound(path: Path, rate: int, channels: int) -> Array:
     """Return float32 samples [frames, channels] between -1 and 1."""
@@ -17,8 +19,8 @@ def read_sound(path: Path, rate: int, channels: int) -> Array:
             samples, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise InputError(f"unusable sound file: {error.error_string}") from error
-    if not len(samples):
-        raise InputError("the sound file holds no samples")
+    if not len(samples) or own_rate not in RATES:
+        raise InputError(f"unusable sound file: {len(samples)} samples at {own_rate} Hz")
     if samples.shape[1] != channels:
         samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
     return np.asarray(samples if own_rate == rate else soxr.resample(samples, own_rate, rate))
