@@ -8,7 +8,7 @@ from typing import Any
 
 from litemux.cache import MAX_BYTES, DiskCache
 from litemux.plugin import Backend, Options
-from litemux.plugin.options import stored_values
+from litemux.plugin.options import portable
 from litemux.registry import registry
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -22,8 +22,7 @@ class Wish:
     options: Options | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = self.options and type(self.options).model_construct(**stored_values(self.options))
-        return Wish, (self.name, options)
+        return Wish, (self.name, self.options and portable(self.options))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from litemux import registry
-from litemux.engine import trials
+from litemux.engine import stopwatch
 from litemux.testing import Builder
 
 
@@ -42,7 +42,7 @@ def fake(install, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _brief_trials_without_real_devices(monkeypatch):
-    monkeypatch.setattr(trials, "_SECONDS_EACH", 0.005)
+    monkeypatch.setattr(stopwatch, "_SECONDS", 0.005)
     for name in ("gpu_cl", "gpu_litert"):
         monkeypatch.setattr(type(registry.registry().get(name)), "auto", False)
 

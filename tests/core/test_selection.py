@@ -137,9 +137,11 @@ def test_rewrites_are_kept_only_where_they_measure_faster(monkeypatch, helps):
     x.shape_signature = (1, -1, 8, 4)
     there = builder.op("TRANSPOSE", x, [0, 3, 1, 2])
     data = builder.tflite(builder.op("ABS", builder.op("TRANSPOSE", there, [0, 2, 3, 1])))
-    real = trials._time
+    real = trials.time_choice
     seconds = {helps: 1e-4, not helps: 2e-4}
-    monkeypatch.setattr(trials, "_time", lambda job, c, *rest: (seconds[c.rewrite], *real(job, c, *rest)[1:]))
+    monkeypatch.setattr(
+        trials, "time_choice", lambda job, c, *rest: (seconds[c.rewrite], *real(job, c, *rest)[1:])
+    )
     model = litemux.load(data)
     assert model.report.rewritten == ("folded" in str(model.report)) == helps
     for rows in (8, 3):

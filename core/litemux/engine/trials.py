@@ -1,38 +1,31 @@
 """The measurements behind `auto`, each on runners of its own, so that no model's state is disturbed."""
 
 import pickle
-import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from litemux.cache import DiskCache
-from litemux.config import Settings
 from litemux.engine.job import Choice, Job, progress
-from litemux.engine.plan import Plan
+from litemux.engine.stopwatch import DeviceTrial, time_choice
 from litemux.errors import DeviceError, LitemuxError, Unavailable
 from litemux.graph.ir import Array
 from litemux.graph.oracle import MODEL_BOUND, distance, model_bounds, model_gaps, oracle
-from litemux.plugin import Backend, Options
-from litemux.plugin.options import stored_values
-from litemux.registry import probe, registry
+from litemux.plugin.cpus import cpu_count
+from litemux.plugin.options import portable
+from litemux.registry import registry
 from litemux.report import Trial
-from litemux.source import Source
 from litemux.worker import Worker, WorkerTimeout
 
 _CPU_SECONDS = 1.0  # after which no further CPU variant starts
 _ALL_SECONDS = 13.0
-_SECONDS_EACH = 0.1
-_ENOUGH_RUNS = 40
 _WORTH_A_DEVICE = 0.35e-3  # seconds: a device's copies and launches take most of that
 _WORTH_A_REWRITE = 50e-6
-_BUSY_PREEMPTIONS = 30
+_BUSY_PREEMPTIONS = 25  # for each CPU and second
 # A later candidate must win by more than the noise.
 _CPU_MARGIN, _DEVICE_MARGIN = 0.97, 0.9
 
@@ -51,7 +44,7 @@ def measure(job: Job, candidates: Sequence[Choice]) -> dict[str, Any]:
     devices = [choice for choice in candidates if not choice.on_cpu]
     preempted = _preemptions()
     best = None if job.entry.loops or job.shares_state else contest.best_on_cpu(on_cpu)
-    contest.lasting = _preemptions() - preempted < _BUSY_PREEMPTIONS
+    contest.lasting = _preemptions() - preempted < _BUSY_PREEMPTIONS * cpu_count() * max(contest.elapsed, 0.5)
     winners = [best.choice] if best else []
     for choice in devices:
         if best is None:
@@ -87,7 +80,7 @@ class _Contest:
         self._has_gpu = False
 
     @property
-    def _elapsed(self) -> float:
+    def elapsed(self) -> float:
         return time.perf_counter() - self._began
 
     def best_on_cpu(self, choices: Sequence[Choice]) -> _Result | None:
@@ -132,7 +125,7 @@ class _Contest:
         return winner is result
 
     def _challenge(self, best: _Result, choice: Choice) -> _Result:
-        if self._elapsed > _CPU_SECONDS:
+        if self.elapsed > _CPU_SECONDS:
             self.reasons.setdefault(choice.backend.name, "no time was left to measure it")
             return best
         result = self._on_cpu(choice, best.seconds)
@@ -141,18 +134,16 @@ class _Contest:
     def _on_cpu(self, choice: Choice, to_beat: float = float("inf")) -> _Result | None:
         progress("measuring %s", choice.backend.name)
         try:
-            return self._record(choice, *_time(self.job, choice, self.inputs, to_beat))
+            return self._record(choice, *time_choice(self.job, choice, self.inputs, to_beat))
         except LitemuxError as error:
-            self.reasons[choice.backend.name] = str(error)
+            self.reasons.setdefault(choice.backend.name, str(error))
             return None
 
     def _in_worker(self, choice: Choice) -> _Result:
         job, backend = self.job, choice.backend
         progress("looking for a device for %s", backend.name)
-        options = type(choice.options).model_construct(**stored_values(choice.options))
-        with Worker(
-            _DeviceTrial, backend, options, name=f"the trial of {backend.name}", timeout=self._left()
-        ) as worker:
+        name, options = f"the trial of {backend.name}", portable(choice.options)
+        with Worker(DeviceTrial, backend, options, name=name, timeout=self._left()) as worker:
             try:
                 device = worker.call("find", timeout=self._left())
             except Unavailable as error:
@@ -166,18 +157,13 @@ class _Contest:
                     "the custom ops cannot be sent to a worker process", "name the backend"
                 ) from error
             progress("measuring %s on %s", backend.name, device.name)
-            model = (
-                job.source.data,
-                job.source.entries.index(job.entry),
-                job.settings,
-                job.cache,
-                job.given_ops,
-            )
+            entry = job.source.entries.index(job.entry)
+            model = job.source.data, entry, job.settings, job.cache, job.given_ops
             seconds, outputs, _ = worker.call("time", *model, self.inputs, timeout=self._left())
         return self._record(replace(choice, device=device.name), seconds, outputs, device.name)
 
     def _left(self) -> float:
-        return max(0.1, round(_ALL_SECONDS - self._elapsed, 1))
+        return max(0.1, round(_ALL_SECONDS - self.elapsed, 1))
 
     def _record(self, choice: Choice, seconds: float, outputs: Sequence[Array], device: str) -> _Result:
         self.trials.append(Trial(choice.backend.name, dict(choice.variant), choice.rewrite, seconds, device))
@@ -201,40 +187,6 @@ class _Contest:
         return expected, model_bounds(job.graph, self.inputs, expected, job.numpy_ops)
 
 
-class _DeviceTrial:
-    """Lives in a worker process, so that the caller's never starts a driver that it will not use."""
-
-    def __init__(self, backend: Backend, options: Options) -> None:
-        self._choice = Choice(backend, backend.trial_options(options))
-
-    def find(self) -> Any:
-        backend = self._choice.backend
-        device = probe(backend, self._choice.options)[0]
-        if device.kind == "cpu" and backend.name in registry().built_in:
-            raise Unavailable(f"its only device is the CPU ({device.name})")
-        return device
-
-    def time(
-        self, data: bytes, entry: int, settings: Settings, cache: DiskCache, ops: Any, inputs: Sequence[Array]
-    ) -> tuple[float, Sequence[Array], str]:
-        source = Source(data, "the model", cache)
-        return _time(Job(source, source.entries[entry], settings, cache, ops), self._choice, inputs)
-
-
-def _time(
-    job: Job, choice: Choice, inputs: Sequence[Array], to_beat: float = float("inf")
-) -> tuple[float, Sequence[Array], str]:
-    """Return the seconds for a call, the first call's outputs, and the device."""
-    with closing(Plan(job, choice, job.shapes).start()) as plan:
-        began = time.perf_counter()
-        outputs = [array.copy() for array in plan.run(inputs)]
-        times = [time.perf_counter() - began]
-        if times[0] < _CPU_SECONDS:
-            times = _repeat(lambda: plan.run(inputs), to_beat)
-        # The better half, since other programs can only add time.
-        return statistics.median(sorted(times)[: (len(times) + 1) // 2]), outputs, plan.device
-
-
 def _preemptions() -> int:
     """How often other programs have taken a CPU from this one."""
     if sys.platform == "win32":
@@ -242,14 +194,3 @@ def _preemptions() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-
-
-def _repeat(call: Callable[[], object], to_beat: float) -> list[float]:
-    times: list[float] = []
-    while sum(times) < _SECONDS_EACH and (len(times) < _ENOUGH_RUNS or sum(times) < _SECONDS_EACH / 10):
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-        if len(times) >= 3 and min(times) > 2 * to_beat:
-            break
-    return times

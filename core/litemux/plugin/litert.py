@@ -165,6 +165,7 @@ class CpuBackend(Backend):
 
     Options: ClassVar[type[Options]] = ThreadOptions
     auto = True
+    tolerance = 2e-4  # the reference LOGISTIC lies 1.2e-4 from the true one below -9
     tolerance_steps = 1
 
     def probe(self, options: ThreadOptions) -> list[Device]:

@@ -63,3 +63,9 @@ def stored_values(options: Options) -> dict[str, Any]:
     """The options without live objects. Unlike `model_dump`, this builds no serializer."""
     fields = type(options).model_fields
     return {name: getattr(options, name) for name, field in fields.items() if not field.exclude}
+
+
+def portable(options: Options) -> Options:
+    """A copy for another process, without live objects."""
+    values = stored_values(options)
+    return type(options).model_construct(options.model_fields_set & values.keys(), **values)
