@@ -53,6 +53,6 @@ class Predictor:
 
 
 def _assigned_cpus() -> int | None:
-    if not ray.is_initialized() or ray.get_runtime_context().get_task_id() is None:
+    if not ray.is_initialized() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
         return None
     return max(1, math.ceil(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))

@@ -52,6 +52,22 @@ def test_the_snippet_in_the_docs(run_on_ray, tmp_path):
     assert np.fromstring(run_on_ray("predict.py").strip("[]\n"), sep=" ").argmax() == demo.DIGIT
 
 
+def test_a_worker_keeps_to_its_cpus(run_on_ray, tmp_path):
+    (tmp_path / "threads.py").write_text("""
+import ray
+from litemux import demo
+from litemux.ray import Predictor
+
+@ray.remote(num_cpus=3)
+class Telling(Predictor):
+    def threads(self):
+        return self.model.report.options["num_threads"]
+
+print(ray.get(Telling.remote(demo.MODEL, backend="xnnpack").threads.remote()))
+""")
+    assert run_on_ray("threads.py").split() == ["3"]
+
+
 def test_columns_are_named_and_never_replaced(predictor):
     unstacked = np.empty(2, object)
     unstacked[:] = [demo.picture()[0]] * 2
