@@ -1,7 +1,6 @@
 """litemux's own OpenCL compiler and executor."""
 
 from litemux.plugin import Backend, hookimpl
-
 from litemux_gpu_cl.backend import OpenCLBackend
 from litemux_gpu_cl.options import OpenCLOptions
 

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from litemux.plugin import Backend, Context, Device, Graph, Op, Runner, Unavailable, code_version
-
 from litemux_gpu_cl.options import OpenCLOptions
 
 _REQUIRED = ("pyopencl", "jinja2")

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from litemux.plugin import Field, PartitionOptions
 from pydantic import model_validator
 from pydantic.json_schema import SkipJsonSchema
+
+from litemux.plugin import Field, PartitionOptions
 
 Precision = Literal["fp32", "fp16", "half"]
 Usage = Literal["fast_single_answer", "balanced", "sustained_speed"]

@@ -1,28 +1,24 @@
-"""Puts the chosen steps of all layers together into one program, one arena and one block of weights."""
+"""Puts the chosen steps of all layers together into a plan: its order, its arena and its weights."""
 
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from litemux.plugin import CompileError
-
 from litemux_gpu_cl.compiler import memory
 from litemux_gpu_cl.compiler.choices import Choice, LayerChoices, crowding, storage_type
 from litemux_gpu_cl.compiler.emitter import FILL_BYTES, Place
 from litemux_gpu_cl.compiler.fusion import fuse
 from litemux_gpu_cl.compiler.lowering import Lowered
 from litemux_gpu_cl.compiler.nodes import Constant, Map, Matmul, Node, Reduce, walk
-from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Artifact, Call, Plan, Slot
+from litemux_gpu_cl.compiler.plan import Artifact, Call, Plan, Slot
+from litemux_gpu_cl.compiler.source import number_functions, write_programs
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.compiler.tensors import copy
-from litemux_gpu_cl.kernels.base import Scope, Step, render
+from litemux_gpu_cl.kernels.base import Scope, Step
 
 # Kernels index their buffers with 32-bit integers.
 LARGEST_BUFFER = 2**31 - 1
-# Polls, of about half a microsecond each, before a work-group of a chain stops waiting.
-PATIENCE = 200_000
 
 
 class Scheduled(NamedTuple):
@@ -64,28 +60,22 @@ class Assembler:
         """A rough estimate of one run."""
         return sum(min(self.kinds[layer.key].candidates.values()) for layer in self.layers)
 
-    def assemble(self, choices: Mapping[str, Choice]) -> Artifact:
+    def assemble(self, choices: Mapping[str, Choice], most_programs: int = 1) -> Artifact:
         schedule = self._schedule(choices)
+        steps = [entry.step for entry in schedule]
         inputs, inbox_bytes = self._slots(self.lowered.inputs)
         outputs, outbox_bytes = self._slots(self.outputs)
-        offsets = {
-            node: slot.offset
-            for node, slot in zip([*self.lowered.inputs, *self.outputs], inputs + outputs, strict=True)
-        }
         lifetimes = self._lifetimes(schedule)
         placed, arena_bytes = memory.place(list(lifetimes.values()))
+        weights, offsets = _join_weights(steps)
+        boxed = zip([*self.lowered.inputs, *self.outputs], inputs + outputs, strict=True)
+        offsets |= {node: slot.offset for node, slot in boxed}
         offsets |= {node: FILL_BYTES + offset for node, offset in zip(lifetimes, placed, strict=True)}
-        weights = bytearray(memory.ALIGNMENT)
-        functions: dict[str, tuple[int, Step]] = {}
+        numbers = number_functions(steps, most_programs, self.mode.chained)
         calls = []
-        for level, layer, step in schedule:
-            for node, _ in step.offsets:
-                if isinstance(node, Constant) and node not in offsets:
-                    offsets[node] = len(weights)
-                    weights += node.data.tobytes().ljust(memory.aligned(node.data.nbytes), b"\0")
-            function, _ = functions.setdefault(f"{len(step.offsets)}{step.body}", (len(functions), step))
+        for (level, layer, step), (program, function) in zip(schedule, numbers, strict=True):
             arguments = [offsets[node] // unit for node, unit in step.offsets]
-            calls.append(Call(function, arguments, step.grid, level, layer, *self._describe(step)))
+            calls.append(Call(program, function, arguments, step.grid, level, layer, *self._describe(step)))
         self._check_limits(
             activations=FILL_BYTES + arena_bytes,
             weights=len(weights),
@@ -106,11 +96,8 @@ class Assembler:
             faults=self.lowered.faults,
             calls=calls,
         )
-        steps = [step for _, step in functions.values()]
-        chain = self._chain(plan, schedule) if self.mode.chained else None
-        return Artifact(
-            plan, render("program.cl", target=self.target, functions=steps, chain=chain), bytes(weights)
-        )
+        arrivals = dict(zip(self.lowered.arrivals, inputs, strict=True))
+        return Artifact(plan, write_programs(plan, steps, arrivals, self.target), weights)
 
     def _schedule(self, choices: Mapping[str, Choice]) -> list[Scheduled]:
         """Give each step a level: in a chain the earliest that its inputs allow, else one of its own."""
@@ -177,26 +164,13 @@ class Assembler:
                 f"the model needs {total:,} bytes; the device has {self.target.memory_bytes:,}"
             )
 
-    def _chain(self, plan: Plan, schedule: Sequence[Scheduled]) -> dict[str, object]:
-        groups = plan.chain_groups
-        arrivals: Counter[int] = Counter()
-        inputs = dict(zip(self.lowered.arrivals, plan.inputs, strict=True))
-        links = []
-        dealt = 0
-        for call, (_, _, step) in zip(plan.calls, schedule, strict=True):
-            tiles = call.grid.tiles(1)
-            expected = str(arrivals[call.level - 1])
-            if slot := inputs.get(step.root):
-                lines = call.grid.work_per_tile * step.root.dtype.itemsize / memory.ALIGNMENT
-                expected = f"{slot.offset // memory.ALIGNMENT} + (tile + 1) * {math.ceil(lines)}"
-            links.append(vars(call) | {"first_group": dealt % groups, "tiles": tiles, "expected": expected})
-            arrivals[call.level] += min(tiles, groups)
-            dealt += tiles
-        levels = plan.calls[-1].level + 1
-        return {
-            "links": links,
-            "levels": levels,
-            "gate_stride": GATE_STRIDE,
-            "patience": PATIENCE,
-            "all_arrived": ALL_ARRIVED,
-        }
+
+def _join_weights(steps: Sequence[Step]) -> tuple[bytes, dict[Node, int]]:
+    weights = bytearray(memory.ALIGNMENT)
+    offsets: dict[Node, int] = {}
+    for step in steps:
+        for node, _ in step.offsets:
+            if isinstance(node, Constant) and node not in offsets:
+                offsets[node] = len(weights)
+                weights += node.data.tobytes().ljust(memory.aligned(node.data.nbytes), b"\0")
+    return bytes(weights), offsets

@@ -164,10 +164,15 @@ class Block:
     ) -> str:
         """The address of the vector at `flat`, or of vector number `spare` where `checks` fail."""
         buffer, dtype = self.place(node)
-        position = f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(flat // lanes)}"
+        vectors = flat // lanes
+        base = f"(__global {vector_type(_STORED_TYPES[dtype.name], lanes)} *){buffer}"
+        position = (
+            f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(vectors - vectors.constant)}"
+        )
         if checks:
-            position = self.let("int", f"{self.test(checks)} ? {position} : {spare}")
-        return f"(__global {vector_type(_STORED_TYPES[dtype.name], lanes)} *){buffer} + ({position})"
+            return f"{base} + {self.let('int', f'{self.test(checks)} ? {position} + {vectors.constant} : {spare}')}"
+        # With the constant apart, neighbours share one address and differ by an immediate.
+        return f"{base} + ({position}) + {vectors.constant}"
 
     def place(self, node: Node) -> Place:
         return Place("weights", node.dtype) if isinstance(node, Constant) else self.function.places[node]

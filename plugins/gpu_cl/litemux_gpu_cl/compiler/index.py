@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import xxhash
+
 from litemux.plugin import Shape
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from litemux.plugin import Array, Shape
 
+from litemux.plugin import Array, Shape
 from litemux_gpu_cl.compiler.index import Coordinates
 
 if TYPE_CHECKING:

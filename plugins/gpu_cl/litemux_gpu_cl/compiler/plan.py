@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from litemux.plugin import Array
 from pydantic import TypeAdapter
+
+from litemux.plugin import Array
 
 ALL_ARRIVED = 1 << 29  # in place of a count of inbox lines
 GATE_STRIDE = 32  # words, so that each gate has a cache line of its own
@@ -45,6 +46,7 @@ class Grid:
 class Call:
     """One step: a launch of its own, or a link of a chain, in which the steps of one level overlap."""
 
+    program: int
     function: int
     offsets: list[int]
     grid: Grid
@@ -77,6 +79,14 @@ class Plan:
     faults: list[str]
     calls: list[Call]
 
+    @property
+    def programs(self) -> int:
+        return max(call.program for call in self.calls) + 1
+
+    @property
+    def levels(self) -> int:
+        return self.calls[-1].level + 1
+
     def to_json(self) -> bytes:
         return _adapter().dump_json(self)
 
@@ -88,7 +98,7 @@ class Plan:
 @dataclass(frozen=True)
 class Artifact:
     plan: Plan
-    source: str
+    sources: list[str]
     weights: bytes
 
 

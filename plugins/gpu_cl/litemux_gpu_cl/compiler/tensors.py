@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import reduce as fold
 
 import numpy as np
-from litemux.plugin import Array, Shape
 
+from litemux.plugin import Array, Shape
 from litemux_gpu_cl.compiler.emitter import Cursor
 from litemux_gpu_cl.compiler.index import ZERO, Coordinates, Index, flatten, outside_checks, unflatten
 from litemux_gpu_cl.compiler.nodes import INT32, Constant, DType, Map, Matmul, Node, Reduce, View
 
-Operand = Node | Array | float
+Operand = Node | Array | np.float32 | float
 
 UNROLLED_TAPS = 49
 # One work-group is slow on a long reduction, so one with few results is done in two steps.

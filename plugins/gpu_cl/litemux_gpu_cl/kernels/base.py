@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -22,6 +22,8 @@ Tiling = tuple[int, ...]
 MEMORY_LATENCY, STEP_LATENCY, LAUNCH_LATENCY = 400, 1300, 6400
 BYTES_PER_CYCLE, THREADS_PER_CYCLE, LOADS_PER_CYCLE = 40, 112, 10
 SERIAL_CYCLES, RESIDENT_THREADS = 6, 1024
+# With this many loads, neighbouring pixels are likely to share some.
+WINDOW_LOADS, PIXELS = 8, (2, 3, 4, 7)
 
 
 class Scope(NamedTuple):
@@ -77,6 +79,15 @@ class Work(NamedTuple):
         loads = sum(text[0] == "*" for text in texts)
         rest = sum(1 + 2 * text.count("(") for text in texts if text[0] != "*")
         return cls(rest + 3 * loads + 4, loads)
+
+
+def work_by_pixels(measure: Callable[[int], Work], width: int) -> dict[int, Work]:
+    """The work for each number of pixels of a line that a thread could take. It grows linearly."""
+    one = measure(1)
+    if one.loads < WINDOW_LOADS or not (counts := [pixels for pixels in PIXELS if width % pixels == 0]):
+        return {1: one}
+    pairs = list(zip(one, measure(counts[0]), strict=True))
+    return {n: Work(*(a + (b - a) * (n - 1) // (counts[0] - 1) for a, b in pairs)) for n in (1, *counts)}
 
 
 def ceil_div(a: Any, b: Any) -> Any:

@@ -1,9 +1,9 @@
 // How the steps of a single launch wait for each other. Gate n counts the work-groups that
 // finished level n - 1, and gate 0 the lines of the inbox that the host has filled.
 #define GROUPS {{ target.compute_units }}
-#define GATES {{ chain.levels }}
-#define GATE_STRIDE {{ chain.gate_stride }}
-#define ALL_ARRIVED {{ chain.all_arrived }}
+#define GATES {{ levels }}
+#define GATE_STRIDE {{ gate_stride }}
+#define ALL_ARRIVED {{ all_arrived }}
 #define EXPIRED (1 << 30)
 #define FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
@@ -25,7 +25,7 @@ INLINE uint nanoseconds(void) { return 0; }
 // of it opens every later gate; the host then sees the outbox's first word set and runs the model launch by launch.
 INLINE void wait_for(__global int *gate, int expected, __global uint *outbox) {
     if (get_local_id(0) == 0 && expected > 0) {
-        int patience = {{ chain.patience }};
+        int patience = {{ patience }};
         #pragma unroll 1
         while (peek(gate) < expected && --patience) {}
         if (!patience) {
@@ -43,7 +43,7 @@ INLINE void wait_for(__global int *gate, int expected, __global uint *outbox) {
 INLINE void relay_arrivals(__global uint *inbox, __global int *gate) {
     int arrived = 0;
     #pragma unroll 1
-    for (int patience = {{ chain.patience }}; patience && arrived < ALL_ARRIVED; patience--) {
+    for (int patience = {{ patience }}; patience && arrived < ALL_ARRIVED; patience--) {
         const int now = peek_host(inbox);
         if (now > arrived) release(gate, now - arrived);
         arrived = now;
@@ -63,7 +63,7 @@ INLINE void relay_arrivals(__global uint *inbox, __global int *gate) {
         } while (tiles > GROUPS && tile < tiles); \
         if (get_local_id(0) == 0) { \
             if (level + 1 < GATES) release(gates + (level + 1) * GATE_STRIDE, 1); \
-            if (stamps) atomic_max(stamps + number, nanoseconds()); \
+            if (stamps) atomic_max(stamps + 1 + number, nanoseconds()); \
         } \
     } \
 }

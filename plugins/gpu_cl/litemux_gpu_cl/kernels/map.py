@@ -7,10 +7,17 @@ from litemux_gpu_cl.compiler.emitter import VECTOR_BYTES, Block
 from litemux_gpu_cl.compiler.index import variable
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.plan import Grid
-from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, read_flat, render, streaming_cycles
-
-WINDOW_LOADS = 8
-PIXELS = (2, 3, 4, 7)
+from litemux_gpu_cl.kernels.base import (
+    WINDOW_LOADS,
+    Scope,
+    Step,
+    Tiling,
+    Work,
+    read_flat,
+    render,
+    streaming_cycles,
+    work_by_pixels,
+)
 
 
 class MapKernel:
@@ -23,11 +30,11 @@ class MapKernel:
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        return ("map", self.root.shape, self.root.dtype.itemsize, self._work(self._shapes[0]))
+        return ("map", self.root.shape, self.root.dtype.itemsize, *self._works.values())
 
     def candidates(self) -> list[tuple[float, Tiling]]:
         full = self.scope.target.threads
-        tilings = [(threads, *shape) for threads in (full, full // 2, full // 4) for shape in self._shapes]
+        tilings = [(threads, *shape) for threads in (full, full // 2, full // 4) for shape in self._works]
         return sorted((self._cycles(tiling), tiling) for tiling in tilings)
 
     def render(self, tiling: Tiling) -> Step:
@@ -38,20 +45,21 @@ class MapKernel:
         return Step("map", self.root, body, list(block.function.offsets), self._grid(tiling))
 
     @cached_property
-    def _shapes(self) -> list[tuple[int, int]]:
+    def _works(self) -> dict[tuple[int, int], Work]:
         """The (lanes, pixels) to try."""
         *_, width, channels = (1, 1, *self.root.shape)
-        loads = self._work((4, 1)).loads if self.root.size >= 4 else 0
+        loads = self._work(4).loads if self.root.size >= 4 else 0
         widest = VECTOR_BYTES // self.scope.places[self.root].dtype.itemsize
-        if loads == 1 and widest > 4 and self._work((widest, 1)).instructions < 2 * widest:
-            return [(widest, 1)]
-        if channels % 4:
-            return [(1, 1), (4, 1)] if loads else [(1, 1)]
-        if loads < WINDOW_LOADS:
-            return [(4, 1)]
-        if self.elements < 4 * self.scope.target.compute_units * self.scope.target.threads:
-            return [(4, 1), (2, 1), (1, 1)]
-        return [(4, pixels) for pixels in (1, *PIXELS) if width % pixels == 0]
+        if loads == 1 and widest > 4 and self._work(widest).instructions < 2 * widest:
+            lanes = [widest]
+        elif channels % 4:
+            lanes = [1, 4] if loads else [1]
+        elif self.elements < 4 * self.scope.target.compute_units * self.scope.target.threads:
+            lanes = [4, 2, 1] if loads >= WINDOW_LOADS else [4]
+        else:
+            works = work_by_pixels(lambda pixels: self._work(4, pixels), width)
+            return {(4, pixels): work for pixels, work in works.items()}
+        return {(count, 1): self._work(count) for count in lanes}
 
     def _grid(self, tiling: Tiling) -> Grid:
         threads, lanes, pixels = tiling
@@ -59,10 +67,10 @@ class MapKernel:
 
     def _cycles(self, tiling: Tiling) -> float:
         tiles = self._grid(tiling).tiles(self.scope.mode.items)
-        return streaming_cycles(self.scope, tiles, tiling[0], self._work((tiling[1], tiling[2])))
+        return streaming_cycles(self.scope, tiles, tiling[0], self._works[tiling[1], tiling[2]])
 
-    def _work(self, shape: tuple[int, int]) -> Work:
-        return Work.of(*self._emit(*shape))
+    def _work(self, lanes: int, pixels: int = 1) -> Work:
+        return Work.of(*self._emit(lanes, pixels))
 
     def _emit(self, lanes: int, pixels: int) -> tuple[Block, list[str]]:
         if (lanes, pixels) not in self._blocks:

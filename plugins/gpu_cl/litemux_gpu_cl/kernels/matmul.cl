@@ -111,7 +111,7 @@ for (int pass = 0; pass < {{ t.passes }}; pass++) {
             {% endif %}
             const __local {{ result_type }} *partial = (const __local {{ result_type }} *)(scratch + tile_row * {{ t.sum_stride }}) + tile_unit;
             {{ result_type }} sum = partial[0];
-            #pragma unroll 8
+            #pragma unroll {{ t.splits - 1 if 1 < t.splits < 7 else 4 }}
             for (int other = 1; other < {{ t.splits }}; other++)
                 sum += partial[other * {{ pass_rows * t.sum_stride // p.epilogue_lanes }}];
             {{ late }}

@@ -3,7 +3,7 @@
 Whatever feeds the product is computed while a tile is staged, and whatever follows it at the store.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, Store, vect
 from litemux_gpu_cl.compiler.index import ZERO, Index, unflatten, variable
 from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, Constant, Matmul, Node, View
 from litemux_gpu_cl.compiler.plan import Grid
-from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render
-from litemux_gpu_cl.kernels.map import PIXELS, WINDOW_LOADS
+from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render, work_by_pixels
 from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem, ranked_tilings
 
 EARLY_LOADS = 12
@@ -53,36 +52,29 @@ class MatmulKernel:
 
     @cached_property
     def problem(self) -> Problem:
-        def staging(unit_words: int, pixels: int = 1) -> Work:
-            return Work.of(*self._stage_left(self.scope.function(), unit_words, self.depth, pixels))
-
-        def is_copy(unit_words: int) -> bool:
-            return self._stage_left(self.scope.function(), unit_words, self.depth, 1)[1][0].startswith("copy")
+        @cache
+        def staging(unit_words: int, pixels: int) -> tuple[Block, list[str]]:
+            return self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
 
         narrowest = 4 // self.per_word
-        work = staging(narrowest)
-        copyable = [words for words in (4, 2, 1) if work.loads == 1 and words >= narrowest and is_copy(words)]
-        unit_words = copyable[0] if copyable else narrowest
-        left = {1: staging(unit_words) if copyable else work}
-        if (
-            work.loads >= WINDOW_LOADS
-            and self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
-        ):
-            left |= {pixels: staging(unit_words, pixels) for pixels in PIXELS if self._width % pixels == 0}
+        widths = [4, 2, 1][: self.per_word.bit_length()] if Work.of(*staging(narrowest, 1)).loads == 1 else []
+        copied_words = next((words for words in widths if staging(words, 1)[1][0].startswith("copy")), 0)
+        unit_words = copied_words or narrowest
+        is_large = self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
         epilogue, store = self._epilogue(self.scope.function())
-        on_tensor_cores = self.per_word > 1 and self.scope.target.has_tensor_cores
         return Problem(
-            *(
-                self.groups,
-                self.rows,
-                self.columns,
-                self.depth,
-                unit_words,
-                left,
-                bool(copyable),
-                self.is_packed,
-            ),
-            *(Work.of(epilogue, [store.statement]), self.result_lanes, not self.is_half, on_tensor_cores),
+            groups=self.groups,
+            rows=self.rows,
+            columns=self.columns,
+            depth=self.depth,
+            unit_words=unit_words,
+            left=work_by_pixels(lambda n: Work.of(*staging(unit_words, n)), self._width if is_large else 1),
+            left_is_copied=bool(copied_words),
+            right_is_copied=self.is_packed,
+            epilogue=Work.of(epilogue, [store.statement]),
+            epilogue_lanes=self.result_lanes,
+            on_threads=not self.is_half,
+            on_tensor_cores=self.per_word > 1 and self.scope.target.has_tensor_cores,
         )
 
     def render(self, tiling: Tiling) -> Step:

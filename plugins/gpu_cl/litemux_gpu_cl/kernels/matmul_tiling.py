@@ -96,8 +96,10 @@ def ranked_tilings(problem: Problem, scope: Scope) -> list[tuple[float, Tiling]]
     tilings = _legal_tilings(problem, scope)
     features = cost_features(problem, tilings, scope)
     column = 0 if scope.mode.chained else 1
-    cycles = scope.step_cycles + sum(WEIGHTS[name][column] * feature for name, feature in features.items())
-    table = np.stack(tilings, axis=1)
+    cycles: Any = scope.step_cycles + sum(
+        WEIGHTS[name][column] * feature for name, feature in features.items()
+    )
+    table: Any = np.stack(tilings, axis=1)
     # Near-twins would crowd out real alternatives, so each tile shape keeps only its best few.
     seen: dict[Tiling, int] = {}
     ranked: dict[Tiling, float] = {}

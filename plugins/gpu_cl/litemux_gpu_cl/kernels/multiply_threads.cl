@@ -11,17 +11,19 @@ int row_sums[{{ t.worker_rows }}] = {0};
 {% endmacro %}
 
 {% macro accumulate() %}
-#pragma unroll {{ 2 if t.worker_rows * vectors <= 2 else 1 }}
+#pragma unroll 1
 for (int quad = split; quad < {{ t.depth // 4 }}; quad += {{ t.splits }}) {
+    const __local {{ scalar }}4 *a_quads = (const __local {{ scalar }}4 *)left + (worker_row * {{ t.left_stride // 4 }} + quad);
+    const __local {{ scalar }}4 *b_quads = (const __local {{ scalar }}4 *)right + (quad * {{ t.columns // 4 }} + worker_column);
     {{ scalar }}4 b[{{ vectors }}][4];
     {% for j in range(vectors) %}
     {% for k in range(4) %}
-    b[{{ j }}][{{ k }}] = ((const __local {{ scalar }}4 *)right)[{{ k * t.right_plane // 4 + j * across }} + quad * {{ t.columns // 4 }} + worker_column];
+    b[{{ j }}][{{ k }}] = b_quads[{{ k * t.right_plane // 4 + j * across }}];
     {% endfor %}
     {% endfor %}
     {% for i in range(t.worker_rows) %}
     {
-        const {{ scalar }}4 a = ((const __local {{ scalar }}4 *)left)[({{ i * down }} + worker_row) * {{ t.left_stride // 4 }} + quad];
+        const {{ scalar }}4 a = a_quads[{{ i * down * t.left_stride // 4 }}];
         {% for j in range(vectors) %}
         MULTIPLY_QUAD({{ product }}, sums[{{ i }}][{{ j }}], a, b[{{ j }}]);
         {% endfor %}
@@ -35,11 +37,11 @@ for (int quad = split; quad < {{ t.depth // 4 }}; quad += {{ t.splits }}) {
 
 {% macro spill() %}
 {% set per_pass = t.worker_rows // t.passes %}
+__local {{ scalar }}4 *quads = (__local {{ scalar }}4 *)partial + (worker_row * {{ t.sum_stride // 4 }} + worker_column);
 {% for i in range(t.worker_rows) %}
 if (pass == {{ i // per_pass }}) {
     {% for j in range(vectors) %}
-    ((__local {{ scalar }}4 *)partial)[({{ i % per_pass * down }} + worker_row) * {{ t.sum_stride // 4 }} + {{ j * across }} + worker_column] =
-        sums[{{ i }}][{{ j }}]{{ " - %d * row_sums[%d]" % (right_zero, i) if right_zero }};
+    quads[{{ i % per_pass * down * t.sum_stride // 4 + j * across }}] = sums[{{ i }}][{{ j }}]{{ " - %d * row_sums[%d]" % (right_zero, i) if right_zero }};
     {% endfor %}
 }
 {% endfor %}

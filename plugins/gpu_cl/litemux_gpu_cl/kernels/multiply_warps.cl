@@ -12,7 +12,7 @@ int4 row_sums[{{ row_blocks }}] = {0};
 {% endmacro %}
 
 {% macro accumulate() %}
-#pragma unroll 2
+#pragma unroll {{ 2 if t.splits == 1 and t.depth % 16 == 0 else 1 }}
 for (int step = split; step < {{ t.depth // 8 }}; step += {{ t.splits }}) {
     const __local uint *a_words = left + (worker_row * 16 + line) * {{ t.left_stride }} + step * 8 + part;
     const __local uint *b_words = right + part * {{ t.right_plane }} + step * {{ 2 * t.columns }} + worker_column * 8 + line;

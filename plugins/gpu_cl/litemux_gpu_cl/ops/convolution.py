@@ -1,7 +1,6 @@
 """Dense, depthwise and transposed convolutions."""
 
 from litemux.plugin import Tensor
-
 from litemux_gpu_cl.compiler.lowering import Operation, lowers
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.tensors import pad_axis, reshape, strided, transpose, view

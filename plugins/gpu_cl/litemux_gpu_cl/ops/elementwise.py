@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import reduce as fold
 
 import numpy as np
-from litemux.plugin import Graph
 
+from litemux.plugin import Graph
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import BOOL, FLOAT16, FLOAT32, INT32, Constant, Node
 from litemux_gpu_cl.compiler.tensors import apply, reshape

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from litemux.plugin import Array
 
+from litemux.plugin import Array
 from litemux_gpu_cl.compiler.emitter import Cursor
 from litemux_gpu_cl.compiler.index import ZERO, Coordinates
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers

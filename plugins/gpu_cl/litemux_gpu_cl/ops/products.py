@@ -3,8 +3,8 @@
 from typing import Literal
 
 import numpy as np
-from litemux.plugin import Array, Tensor
 
+from litemux.plugin import Array, Tensor
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal
 from litemux_gpu_cl.compiler.nodes import FLOAT32, INT32, Constant, Node
 from litemux_gpu_cl.compiler.tensors import apply, concatenate, matmul, reduce, reshape, take

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from litemux.plugin import ACTIVATION_RANGES, Array, Tensor
 
+from litemux.plugin import ACTIVATION_RANGES, Array, Tensor
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal
 from litemux_gpu_cl.compiler.nodes import FLOAT32, INT32, Constant, Node
 from litemux_gpu_cl.compiler.tensors import Operand, apply, as_node

@@ -29,7 +29,7 @@ class Between(NamedTuple):
 @lowers("RESIZE_NEAREST_NEIGHBOR", types=q.ANY)
 def resize_nearest(o: Operation) -> Node:
     image, shape = o.input(0), o.output.shape
-    offset = np.float32(0.5 * o.options["half_pixel_centers"])
+    offset = 0.5 * o.options["half_pixel_centers"]
     rounding = "round" if o.options["align_corners"] else "floor"
 
     def source(cursor: Cursor, at: Index, axis: int) -> Index:

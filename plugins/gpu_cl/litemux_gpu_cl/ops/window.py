@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from litemux.plugin import Array
 
+from litemux.plugin import Array
 from litemux_gpu_cl.compiler.lowering import Operation
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.tensors import view

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from litemux_gpu_cl.compiler.plan import Plan
 from litemux_gpu_cl.compiler.target import Target
 from litemux_gpu_cl.runtime.executable import Executable
-from litemux_gpu_cl.runtime.launches import Launches
+from litemux_gpu_cl.runtime.launches import Copy, Launches, copy_items
 
-# One thread copies about an eighth of what the bus carries.
-MOST_LANES = 10
+# One thread copies about a tenth of what the bus carries.
+MOST_LANES, MOST_THREADS, SMALLEST_PIECE, LARGEST_PIECE = 6, 12, 1 << 20, 8 << 20
 MOST_ITEMS, CHUNK_TRANSFER_BYTES, CHUNK_ARENA_BYTES = 1024, 64 << 20, 1 << 30
 MEMORY_SHARE = 4
 
@@ -25,40 +25,69 @@ def chunk_capacity(single: Plan, target: Target) -> int:
 
 
 class Lanes:
-    """Each lane is a thread with a queue and buffers of its own, made when a batch first needs it."""
+    """Chunks take turns on a few lanes, each with a queue and buffers of its own.
+
+    Threads only copy, in large pieces, and the caller makes every call to the driver: threads that take
+    turns at the GIL and at the driver's lock lose more than they gain.
+    """
 
     def __init__(self, executable: Executable, flush_every: int | None) -> None:
         self._executable, self._flush_every = executable, flush_every
         plan, target = executable.plan, executable.session.target
         fitting = target.memory_bytes // MEMORY_SHARE // (plan.arena_bytes + plan.outbox_bytes)
-        self._most = max(1, min(MOST_LANES, fitting, os.cpu_count() or 1))
+        self._most = max(1, min(MOST_LANES, fitting))
         self._lanes: list[Launches] = []
-        self._threads = ThreadPoolExecutor(self._most, "litemux-batch")
+        self._threads = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "litemux-copy")
 
     def run(self, inputs: Sequence[Any], out: Sequence[Any], items: int) -> None:
         capacity = self._executable.plan.items
-        # A batch of a few chunks' worth goes faster in smaller chunks that keep every lane busy.
-        size = min(capacity, max(-(-items // self._most), capacity // 4, 1))
-        starts = iter(range(0, items, size))
-        while len(self._lanes) < min(self._most, -(-items // size)):
+        # A small batch goes faster in smaller chunks, which start sooner and overlap.
+        size = min(capacity, max(items // (2 * self._most), capacity // 4, 1))
+        chunks = [range(start, min(start + size, items)) for start in range(0, items, size)]
+        while len(self._lanes) < min(self._most, len(chunks)):
             self._lanes.append(
                 Launches(self._executable, self._executable.session.queue(), self._flush_every)
             )
-
-        def drain(lane: Launches) -> None:
-            for start in starts:
-                lane.run_items(inputs, out, range(start, min(start + size, items)))
-
-        helpers = [self._threads.submit(drain, lane) for lane in self._lanes[1 : -(-items // size)]]
+        lanes, ahead = self._lanes, len(self._lanes) // 2
+        copies: list[list[Future[None]]] = [[] for _ in lanes]
         try:
-            drain(self._lanes[0])
+            # At each turn one chunk is collected, one starts to be staged, and an earlier one is submitted.
+            for turn in range(len(chunks) + len(lanes)):
+                lane = turn % len(lanes)
+                if turn >= len(lanes):
+                    copies[lane] += self._start(
+                        lanes[lane].collect(out, chunks[turn - len(lanes)]), len(chunks)
+                    )
+                if turn < len(chunks):
+                    copies[lane] += self._start(lanes[lane].stage(inputs, chunks[turn]), len(chunks))
+                if 0 <= (ready := turn - ahead) < len(chunks):
+                    _finish(copies[ready % len(lanes)])
+                    lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])
+            for started in copies:
+                _finish(started)
         finally:
-            # After an error or Ctrl-C, no lane may start another chunk or still be writing to `out`.
-            for _ in starts:
-                pass
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
+            # After an error or Ctrl-C, no thread may still be writing.
+            wait([copy for started in copies for copy in started if not copy.cancel()])
 
     def close(self) -> None:
         self._threads.shutdown()
+
+    def _start(self, copies: Sequence[Copy], chunks: int) -> list[Future[None]]:
+        started = []
+        for target, source in copies:
+            if target.nbytes < SMALLEST_PIECE // 2:
+                copy_items(target, source)
+                continue
+            piece_bytes = min(max(chunks * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
+            step = -(-len(target) // -(-target.nbytes // piece_bytes))
+            for at in range(0, len(target), step):
+                started.append(
+                    self._threads.submit(copy_items, target[at : at + step], source[at : at + step])
+                )
+        return started
+
+
+def _finish(copies: list[Future[None]]) -> None:
+    while copies:
+        copies[-1].result()
+        copies.pop()

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pyopencl as cl
 import xxhash
-from litemux.plugin import CompileError, Context, Graph, code_version
 
+from litemux.plugin import CompileError, Context, Graph, code_version
 from litemux_gpu_cl.compiler.plan import Artifact, Plan
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.devices import Session, describe, raising
-from litemux_gpu_cl.runtime.executable import Executable, binary_of, link
+from litemux_gpu_cl.runtime.executable import Executable, link
 
 if TYPE_CHECKING:
     from litemux_gpu_cl.compiler.lowering import Lowered
@@ -43,10 +43,11 @@ class Builder:
             if executable := self._restore(key):
                 return executable
             artifact, executable = self._compile(session.target, mode)
-            plan, binary = artifact.plan.to_json(), binary_of(executable)
+            plan, binaries = artifact.plan.to_json(), executable.binaries()
         # Two processes may tune the same model differently, so the parts are filed under their own plan.
-        part_key = [*key, xxhash.xxh3_128_hexdigest(plan + artifact.source.encode())]
-        cache.put("kernels", part_key, binary)
+        part_key = [*key, xxhash.xxh3_128_hexdigest(plan + "".join(artifact.sources).encode())]
+        for number, binary in enumerate(binaries):
+            cache.put("kernels", [*part_key, str(number)], binary)
         cache.put("weights", part_key, artifact.weights)
         cache.put("plan", key, part_key[-1].encode() + b"\n" + plan)
         return executable
@@ -55,12 +56,14 @@ class Builder:
         cache = self._context.cache
         if (entry := cache.get("plan", key)) is None:
             return None
-        version, plan = entry.split(b"\n", 1)
-        binary, weights = (cache.get(kind, [*key, version.decode()]) for kind in ("kernels", "weights"))
-        if binary is None or weights is None:
+        version, text = entry.split(b"\n", 1)
+        plan, part_key = Plan.from_json(text), [*key, version.decode()]
+        weights = cache.get("weights", part_key)
+        binaries = [cache.get("kernels", [*part_key, str(number)]) or b"" for number in range(plan.programs)]
+        if weights is None or not all(binaries):
             return None
         try:
-            return link(self._session, Plan.from_json(plan), binary, weights)
+            return link(self._session, plan, binaries, weights)
         except cl.Error as error:
             log.info("the driver refused cached kernels, so they are built again: %s", error)
             return None
@@ -87,7 +90,8 @@ class Builder:
         # On some devices a kernel that needs many registers allows fewer threads than the device does.
         allowed = min(
             kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device)
-            for kernel in executable.program.all_kernels()
+            for program in executable.programs
+            for kernel in program.all_kernels()
         )
         if allowed < target.threads and not target.ptx:
             return self._compile(replace(target, threads=1 << (allowed.bit_length() - 1)), mode)

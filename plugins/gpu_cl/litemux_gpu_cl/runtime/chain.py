@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
-from litemux.plugin import Array
 
+from litemux.plugin import Array
 from litemux_gpu_cl.compiler.memory import ALIGNMENT
 from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Slot
-from litemux_gpu_cl.runtime.executable import Executable
+from litemux_gpu_cl.runtime.executable import Executable, clear
 from litemux_gpu_cl.runtime.host_memory import HostBlock
 
 # Large outputs are handed over in the block that the kernel wrote, while few enough blocks are out.
-SMALLEST_LOAN, MOST_LOANS = 64 * 1024, 4
+SMALLEST_LOAN, MOST_LOANS = 16 * 1024, 4
 # The GPU fetches one piece of an input while the next is copied.
 PIECE_BYTES = 64 * 1024
-_OUTBOX, _PARITY, _STAMPS = 3, 5, 6
-_PARITIES = (np.int32(0), np.int32(1))
+_OUTBOX, _STAMPS = 3, 6
 
 
 class Stalled(Exception):
@@ -37,17 +36,12 @@ class Chain:
         self._outbox = self._new_outbox()
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
-        # Two sets, and room for a stalled group to open as many gates again.
-        self._gates = cl.Buffer(
-            session.context, cl.mem_flags.READ_WRITE, 3 * 4 * GATE_STRIDE * (plan.calls[-1].level + 1)
-        )
-        self._parity = 0
+        # Twice the room that the gates need, as a stalled work-group opens that many from its own on.
+        nbytes = 2 * 4 * GATE_STRIDE * plan.levels
+        self._gates = [cl.Buffer(session.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
         self._close_gates()
         self._sizes = (plan.chain_groups * plan.threads,), (plan.threads,)
-        self._kernel = cl.Kernel(executable.program, "chain")
-        buffers = self._arena, executable.weights, self._inbox.buffer, self._outbox.buffer, self._gates
-        for position, argument in enumerate((*buffers, _PARITIES[0], None)):
-            self._kernel.set_arg(position, argument)
+        self._kernels, self._next_kernels = self._bind(self._gates), self._bind(self._gates[::-1])
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self.plan.outbox_bytes >= SMALLEST_LOAN and (block := self._free_loan()):
@@ -63,37 +57,38 @@ class Chain:
         return outputs
 
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
-        """Return the outputs, and each step's median seconds from the end of the level before it."""
-        stamps = np.zeros((runs, len(self.plan.calls) + 1), np.uint32)  # the last is the start of the launch
+        """Return the outputs, and each step's median seconds after the level before it. This ends the chain's use."""
+        stamps = np.zeros((runs, 1 + len(self.plan.calls)), np.uint32)
         buffer = cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, stamps[0].nbytes)
-        self._kernel.set_arg(_STAMPS, buffer)
-        try:
-            for row in stamps:
-                cl.enqueue_copy(self._queue, buffer, row)
-                outputs = self.run(inputs)
-                cl.enqueue_copy(self._queue, row, buffer)
-        finally:
-            self._kernel.set_arg(_STAMPS, None)
-        ends = stamps.astype(np.int64)
-        levels = np.array([call.level for call in self.plan.calls])
-        starts = np.stack(
-            [
-                ends[:, -1],
-                *(ends[:, :-1][:, levels == level].max(1, initial=0) for level in range(levels[-1])),
-            ],
-            1,
-        )
-        return outputs, np.median(ends[:, :-1] - starts[:, levels], 0) * 1e-9
+        for kernel in (*self._kernels, *self._next_kernels):
+            kernel.set_arg(_STAMPS, buffer)
+        for row in stamps:
+            cl.enqueue_copy(self._queue, buffer, row)
+            outputs = self.run(inputs)
+            cl.enqueue_copy(self._queue, row, buffer)
+        # The first stamp is the start of the launch, which stands for the end of level -1.
+        levels = np.array([-1, *(call.level for call in self.plan.calls)])
+        ends = np.stack([stamps[:, levels == level].max(1, initial=0) for level in range(-1, levels[-1])], 1)
+        return outputs, np.median((stamps[:, 1:] - ends[:, levels[1:]]).view(np.int32), 0) * 1e-9
+
+    def _bind(self, gates: Sequence[cl.Buffer]) -> list[cl.Kernel]:
+        kernels = [cl.Kernel(program, "chain") for program in self.executable.programs]
+        buffers = self._arena, self.executable.weights, self._inbox.buffer, self._outbox.buffer, *gates, None
+        for kernel in kernels:
+            for position, buffer in enumerate(buffers):
+                kernel.set_arg(position, buffer)
+        return kernels
 
     def _launch(self, inputs: Sequence[Array], outbox: HostBlock) -> None:
-        kernel, arrived = self._kernel, self._lines_arrived
-        kernel.set_arg(_OUTBOX, outbox.buffer)
-        kernel.set_arg(_PARITY, _PARITIES[self._parity])
+        queue, kernels, arrived = self._queue, self._kernels, self._lines_arrived
+        self._kernels, self._next_kernels = self._next_kernels, kernels
+        for kernel in kernels:
+            kernel.set_arg(_OUTBOX, outbox.buffer)
         arrived[0] = 0
         with self._session.chain_lock:
             try:
-                cl.enqueue_nd_range_kernel(self._queue, kernel, *self._sizes)
-                self._queue.flush()
+                cl.enqueue_nd_range_kernel(queue, kernels[0], *self._sizes)
+                queue.flush()
                 for array, pieces in zip(inputs, self._pieces, strict=True):
                     # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
                     source = array.reshape(-1).view(np.uint8).data
@@ -101,19 +96,21 @@ class Chain:
                         target[:] = source[part]
                         arrived[0] = end
                 arrived[0] = ALL_ARRIVED
-                self._queue.finish()
-                self._parity ^= 1
+                for kernel in kernels[1:]:
+                    cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes)
+                queue.finish()
                 if outbox.memory[0]:
                     raise Stalled
             except BaseException:
                 arrived[0] = ALL_ARRIVED
                 self._close_gates()
-                self._queue.finish()
+                queue.finish()
                 outbox.memory[0] = 0
                 raise
 
     def _close_gates(self) -> None:
-        cl.enqueue_fill_buffer(self._queue, self._gates, np.uint32(0), 0, self._gates.size)
+        for gates in self._gates:
+            clear(self._queue, gates)
 
     def _new_outbox(self) -> HostBlock:
         block = HostBlock(self._session, self._queue, self.plan.outbox_bytes, shared=True)

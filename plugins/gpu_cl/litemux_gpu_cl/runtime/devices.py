@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 
 import pyopencl as cl
-from litemux.plugin import ConfigError, Device, LitemuxError, Unavailable
 
+from litemux.plugin import ConfigError, Device, LitemuxError, Unavailable
 from litemux_gpu_cl.compiler.target import VOLTA, Target
 from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.pocl import name_unknown_processor
@@ -29,8 +29,9 @@ class Session:
         self.driver = f"{device.platform.version} {device.driver_version}"
 
     def queue(self, profiling: bool = False) -> cl.CommandQueue:
-        properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
-        return cl.CommandQueue(self.context, self.device, properties)
+        if profiling:
+            return cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
+        return cl.CommandQueue(self.context, self.device)
 
 
 def describe(device: cl.Device) -> Device:

@@ -5,12 +5,12 @@ import mmap
 import os
 import weakref
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
-from litemux.plugin import Array, DeviceError
 
+from litemux.plugin import Array, DeviceError
 from litemux_gpu_cl.runtime.devices import Session
 
 # cl_nv_create_buffer: CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
@@ -27,8 +27,10 @@ class HostBlock:
             self.buffer = cl.Buffer(
                 session.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes
             )
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        self.memory: Array = cl.enqueue_map_buffer(queue, self.buffer, access, 0, (nbytes,), np.uint8)[0]
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        self.memory: Array = cl.enqueue_map_buffer(
+            queue, self.buffer, access, 0, (nbytes,), np.dtype(np.uint8)
+        )[0]
         self._loan: weakref.ref[Array] | None = None
 
     @property
@@ -78,7 +80,7 @@ def _nvidia_host_buffer(session: Session, nbytes: int) -> cl.Buffer:
     )
     if not handle:
         raise DeviceError(f"the driver could not pin {nbytes:,} bytes of host memory (error {status.value})")
-    return cl.Buffer.from_int_ptr(handle, retain=False)
+    return cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False))
 
 
 @cache

@@ -2,14 +2,24 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from litemux.plugin import Array
 
+from litemux.plugin import Array
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.host_memory import HostBlock
+
+Copy = tuple[Array, Array | Sequence[Array]]
+
+
+def copy_items(target: Array, items: Array | Sequence[Array]) -> None:
+    if isinstance(items, np.ndarray):
+        target[...] = items
+    else:
+        np.concatenate(items, axis=None, out=target.reshape(-1))
 
 
 def is_device_array(value: object) -> bool:
@@ -26,11 +36,17 @@ class Launches:
         self._flush_every = flush_every
         self._arena = executable.new_arena(queue)
         self._outbox = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, plan.outbox_bytes)
-        self._kernels = [cl.Kernel(executable.program, f"kernel{call.function}") for call in plan.calls]
+        self._kernels = [
+            cl.Kernel(executable.programs[call.program], f"kernel{call.function}") for call in plan.calls
+        ]
         for kernel, call in zip(self._kernels, plan.calls, strict=True):
-            for position, argument in enumerate(
-                (self._arena, executable.weights, self._outbox, *map(np.int32, call.offsets))
-            ):
+            arguments: list[Any] = [
+                self._arena,
+                executable.weights,
+                self._outbox,
+                *map(np.int32, call.offsets),
+            ]
+            for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
         self._sizes: dict[int, list[tuple[int]]] = {}
         self._transfers: list[cl.Event] = []
@@ -44,57 +60,57 @@ class Launches:
 
     def run_items(self, inputs: Sequence[Any], out: Sequence[Any], items: range) -> None:
         """Run some items of a batch. It waits only if a result is wanted on the host."""
-        plan, queue, count = self.plan, self._queue, len(items)
+        for copy in self.stage(inputs, items):
+            copy_items(*copy)
+        self.submit(inputs, out, items)
+        for copy in self.collect(out, items):
+            copy_items(*copy)
+
+    def stage(self, inputs: Sequence[Any], items: range) -> list[Copy]:
+        """Return the copies that the host must make before `submit`."""
         self._finish_transfers()
+        return [
+            (slot.view(self._host_inbox.memory, len(items)), source[items.start : items.stop])
+            for slot, source in zip(self.plan.inputs, inputs, strict=True)
+            if not is_device_array(source)
+        ]
+
+    def submit(self, inputs: Sequence[Any], out: Sequence[Any], items: range) -> None:
+        plan, count = self.plan, len(items)
         for slot, offset, source in zip(plan.inputs, plan.arena_inputs, inputs, strict=True):
             if is_device_array(source):
-                start, nbytes = source.offset + items.start * slot.item_bytes, count * slot.item_bytes
-                cl.enqueue_copy(
-                    queue,
-                    self._arena,
-                    source.base_data,
-                    byte_count=nbytes,
-                    src_offset=start,
-                    dst_offset=offset,
-                    wait_for=source.events,
+                start = source.offset + items.start * slot.item_bytes
+                self._copy_on_device(
+                    self._arena, offset, source.base_data, start, count * slot.item_bytes, source
                 )
-                continue
-            staged, part = slot.view(self._host_inbox.memory, count), source[items.start : items.stop]
-            if isinstance(part, np.ndarray):
-                staged[...] = part
             else:
-                np.concatenate(part, axis=None, out=staged.reshape(-1))
-            self._transfers.append(
-                cl.enqueue_copy(queue, self._arena, staged, dst_offset=offset, is_blocking=False)
-            )
+                self._transfer(self._arena, slot.view(self._host_inbox.memory, count), dst_offset=offset)
         self._launch(count)
-        results = []
-        for slot, target in zip(plan.outputs, [*out, *[None] * len(plan.faults)], strict=True):
+        for slot, target in zip_longest(plan.outputs, out):
             if is_device_array(target):
-                start, nbytes = target.offset + items.start * slot.item_bytes, count * slot.item_bytes
-                target.add_event(
-                    cl.enqueue_copy(
-                        queue,
-                        target.base_data,
-                        self._outbox,
-                        byte_count=nbytes,
-                        src_offset=slot.offset,
-                        dst_offset=start,
-                        wait_for=target.events,
-                    )
+                start = target.offset + items.start * slot.item_bytes
+                self._copy_on_device(
+                    target.base_data, start, self._outbox, slot.offset, count * slot.item_bytes, target
                 )
-                continue
-            staged = slot.view(self._host_outbox.memory, count)
-            self._transfers.append(
-                cl.enqueue_copy(queue, staged, self._outbox, src_offset=slot.offset, is_blocking=False)
-            )
-            results.append((staged, target))
-        if results:
+            else:
+                self._transfer(
+                    slot.view(self._host_outbox.memory, count), self._outbox, src_offset=slot.offset
+                )
+        self._queue.flush()
+
+    def collect(self, out: Sequence[Any], items: range) -> list[Copy]:
+        """Wait for the results that the host wants, and return the copies that deliver them."""
+        arrived = [
+            (target, slot.view(self._host_outbox.memory, len(items)))
+            for slot, target in zip_longest(self.plan.outputs, out)
+            if not is_device_array(target)
+        ]
+        if arrived:
             self._finish_transfers()
-        self.executable.raise_faults([staged for staged, target in results if target is None])
-        for staged, target in results:
-            if target is not None:
-                target[items.start : items.stop] = staged
+        self.executable.raise_faults([staged for target, staged in arrived if target is None])
+        return [
+            (target[items.start : items.stop], staged) for target, staged in arrived if target is not None
+        ]
 
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
         """Return the last item's outputs and each launch's median seconds. The queue must be profiling."""
@@ -116,6 +132,14 @@ class Launches:
     @cached_property
     def _host_outbox(self) -> HostBlock:
         return HostBlock(self.executable.session, self._queue, self.plan.outbox_bytes)
+
+    def _transfer(self, target: Any, source: Any, **offset: Any) -> None:
+        self._transfers.append(cl.enqueue_copy(self._queue, target, source, is_blocking=False, **offset))
+
+    def _copy_on_device(self, target: Any, to: int, source: Any, start: int, nbytes: int, array: Any) -> None:
+        """The copy follows what was queued for the caller's `array`, and what is queued for it later."""
+        places = {"dst_offset": to, "src_offset": start, "byte_count": nbytes}
+        array.add_event(cl.enqueue_copy(self._queue, target, source, wait_for=array.events, **places))
 
     def _launch(self, count: int) -> None:
         queue, group = self._queue, (self.plan.threads,)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from litemux.plugin import Array, CompileError, Context, DeviceError, Graph, InputError, Timing
 
+from litemux.plugin import Array, CompileError, Context, DeviceError, Graph, InputError, Timing
 from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.batches import Lanes, chunk_capacity
 from litemux_gpu_cl.runtime.building import Builder

@@ -5,14 +5,15 @@ Building is what takes time, so every round tries one new choice for each kind o
 
 import json
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyopencl as cl
-from litemux.plugin import Array, Cache, InputError
 
+from litemux.plugin import Array, Cache, InputError
 from litemux_gpu_cl.compiler.assembly import Assembler
 from litemux_gpu_cl.compiler.choices import Choice, LayerChoices
 from litemux_gpu_cl.compiler.plan import Artifact, Slot
@@ -21,6 +22,8 @@ from litemux_gpu_cl.runtime.devices import Session
 from litemux_gpu_cl.runtime.executable import Executable, link
 from litemux_gpu_cl.runtime.launches import Launches
 
+BUILD_THREADS = min(4, os.cpu_count() or 1)
+UNHURRIED_BUDGET = 30.0
 CHAIN_RUNS, LAUNCH_RUNS = 25, 5
 # How far a round's outputs may lie from those of the untuned model. Only the order of sums differs.
 TOLERANCES = {"fp32": 5e-4, "fp16": 2e-2, "half": 2e-2}
@@ -63,7 +66,10 @@ class Tuner:
             for key, choice in fresh.items():
                 if self._seconds[key].setdefault(choice, math.inf) < MARGIN * self._seconds[key][best[key]]:
                     best[key] = choice
-        if best != choices:
+        # One program takes longer to build than several, but a chain of it is one launch.
+        if self._assembler.mode.chained and first[0].plan.programs > 1 and budget > UNHURRIED_BUDGET:
+            built = self._build(best, programs=1)
+        elif best != choices:
             built = self._build(best)
         if not self._measure(built, best):
             return first
@@ -104,9 +110,9 @@ class Tuner:
 
         return min((choice for choice in estimates if choice not in tried), key=promise, default=None)
 
-    def _build(self, choices: dict[str, Choice]) -> Built:
-        artifact = self._assembler.assemble(choices)
-        return artifact, link(self._session, artifact.plan, artifact.source, artifact.weights)
+    def _build(self, choices: dict[str, Choice], programs: int = BUILD_THREADS) -> Built:
+        artifact = self._assembler.assemble(choices, programs)
+        return artifact, link(self._session, artifact.plan, artifact.sources, artifact.weights)
 
     def _measure(self, built: Built, choices: dict[str, Choice]) -> bool:
         """Record each kind's time, if the outputs are right."""
