@@ -6,14 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import harness
-from ai_edge_litert.interpreter import Interpreter
+import peers
 
 import litemux
-from litemux.plugin import Array
 from litemux.testing import Builder
 from litemux.timing import compare
 
@@ -24,21 +22,6 @@ import litemux
 litemux.load(sys.argv[1])
 print(time.perf_counter() - start)
 """
-
-
-def stock(model: bytes, threads: int | None) -> Callable[[Sequence[Array]], list[Array]]:
-    interpreter = Interpreter(model_content=model, num_threads=threads)
-    interpreter.allocate_tensors()
-    inputs = [detail["index"] for detail in interpreter.get_input_details()]
-    outputs = [detail["index"] for detail in interpreter.get_output_details()]
-
-    def run(feed: Sequence[Array]) -> list[Array]:
-        for index, array in zip(inputs, feed, strict=True):
-            interpreter.set_tensor(index, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in outputs]
-
-    return run
 
 
 def start_up(path: Path) -> float:
@@ -52,8 +35,7 @@ def row(path: Path, seconds: float) -> tuple[float, float]:
         first_load = time.perf_counter() - began
         feeds = harness.feeds(model)
         harness.require_right(path, feeds[0], model.run(*feeds[0]))
-        counts = {harness.CPUS, *(1 << power for power in range(harness.CPUS.bit_length()))}
-        calls = {str(count): stock(model.file.data, count) for count in sorted(counts)}
+        calls = {str(count): peers.xnnpack(path, count) for count in (1, *peers.THREAD_COUNTS)}
         times = compare({**calls, "ours": lambda feed: model.run(*feed)}, feeds, seconds)
         report = model.report
     ours, default, best = times["ours"].median, times["1"].median, min(times[c].median for c in calls)
@@ -63,16 +45,16 @@ def row(path: Path, seconds: float) -> tuple[float, float]:
     return default / ours, best / ours
 
 
-def overhead(seconds: float) -> float:
+def overhead(path: Path, seconds: float) -> float:
     builder = Builder()
-    data = builder.tflite(builder.op("ABS", builder.input((1, 4))))
-    with litemux.load(data, "xnnpack") as model:
-        calls = {"stock": stock(data, 1), "ours": lambda feed: model.run(*feed)}
+    path.write_bytes(builder.tflite(builder.op("ABS", builder.input((1, 4)))))
+    with litemux.load(path, "xnnpack") as model:
+        calls = {"stock": peers.xnnpack(path, 1), "ours": lambda feed: model.run(*feed)}
         times = compare(calls, harness.feeds(model), seconds)
     return times["ours"].median - times["stock"].median
 
 
-def main() -> None:
+def main(scratch: Path) -> None:
     arguments = harness.parser(__doc__, harness.LATENCY_SUITE).parse_args()
     harness.print_header(
         *("Model", "Chosen, threads", "Stock default, ms", "Stock at its best, ms", "litemux, ms"),
@@ -82,10 +64,11 @@ def main() -> None:
     for title, column in zip(("default", "best"), zip(*ratios, strict=True), strict=True):
         mean = statistics.geometric_mean(column)
         print(f"\nAgainst stock LiteRT's {title}: geometric mean {mean:.2f}x, worst {min(column):.2f}x")
-    print(f"\n`run` adds {overhead(arguments.seconds) * 1e6:.1f} us to LiteRT's own calls")
+    added = overhead(scratch / "one_op.tflite", arguments.seconds)
+    print(f"\n`run` adds {added * 1e6:.1f} us to LiteRT's own calls")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LITEMUX_CACHE_DIR"] = cache
-        main()
+        main(Path(cache))

@@ -165,3 +165,11 @@ def test_bad_values_are_the_input_s_fault():
         model.run([1.0, 2.0, 3.0], [7])
     assert model.run([1.0, 2.0, 3.0], [2])[0] == 3
     assert model.report.backend == "xnnpack"
+
+
+def test_a_numpy_op_between_ops_that_share_state_is_refused(accumulator):
+    graph = reader.read(accumulator["alone"]).graphs[0]
+    between = graph.ops[4]
+    between.type, between.is_custom, between.options = "MyAdd", True, {}
+    with pytest.raises(CompileError, match=r"'MyAdd'.*between ops that share state"):
+        litemux.load(graph.to_tflite(), "cpu", custom_ops={"MyAdd": lambda inputs, _: sum(inputs)})

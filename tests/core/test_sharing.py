@@ -1,8 +1,10 @@
 """One model among threads and processes."""
 
+import contextlib
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -133,3 +135,19 @@ def test_memory_is_flat_over_many_runs_and_loads(double, convnet):
 
     before = megabytes_after(1000, 20)
     assert megabytes_after(100_000, 300) - before < 5
+
+
+def test_interrupts_at_any_moment_leave_the_model_usable(double):
+    model = litemux.load(double, "xnnpack", config={"max_concurrency": 1})
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    served = 0
+    try:
+        for _ in range(300):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 2e-4)
+                while True:
+                    model.run(X)
+            served += model.submit(X).result(10)[0].sum() == 8
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert served == 300

@@ -171,9 +171,7 @@ class Engine:
                 failures.append(PassedOver(choice.backend.name, str(other)))
                 continue
             if when:
-                log.warning(
-                    "%s takes over from %s, which %s", choice.backend.name, *vars(failures[0]).values()
-                )
+                log.warning("%s takes over from %s: %s", choice.backend.name, failures[0].backend, error)
             self._choices = self._choices[len(failures) :]
             self._passed_over += failures
             self._drop_plans()

@@ -17,6 +17,7 @@ from litemux.registry import probe, registry
 from litemux.report import Placement
 
 _POOL_BYTES = 2 << 30  # each runner of a pool holds its own copy of the weights
+_MUCH_MORE = 256
 NUMPY = "numpy"
 
 
@@ -152,9 +153,9 @@ class Plan:
 
 
 def growth(job: Job, shapes: Shapes) -> int:
-    """How many times the file's own size the inputs are, roughly."""
+    """A factor on the work. It has two values, since each costs a runner with a copy of the weights."""
     ratio = sum(map(math.prod, shapes)) // max(1, sum(map(math.prod, job.shapes)))
-    return 1 if ratio < 4 else 256
+    return 1 if ratio < 4 else _MUCH_MORE
 
 
 def _numpy_runner(job: Job, step: Step) -> Runner:
@@ -186,9 +187,8 @@ def _require_custom_ops(job: Job, choice: Choice) -> None:
 def _list(ops: Sequence[Placement], most: int = 8) -> str:
     firsts = {(op.op, op.reason): op for op in reversed(ops)}.values()
     shown = sorted(firsts, key=lambda op: op.index)[:most]
-    return "; ".join(f"op {op.index} {op.op!r}: {op.reason}" for op in shown) + "; ..." * (
-        len(ops) > len(shown)
-    )
+    more = "; ..." if len(ops) > len(shown) else ""
+    return "; ".join(f"op {op.index} {op.op!r}: {op.reason}" for op in shown) + more
 
 
 @contextmanager

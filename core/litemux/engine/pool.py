@@ -38,22 +38,26 @@ class Pool:
         self._permits: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of the cost
         for _ in range(self.size):
             self._permits.put(None)
+        self._taking = iter(self._permits.get, object())
 
     def call(self, action: Callable[[Any, Any], Result], argument: Any = None) -> Result:
         """Return `action(runner, argument)`, waiting for a free runner if need be."""
-        permits = self._permits
-        permits.get()
+        # Python handles Ctrl-C and switches threads as a call returns, so no call takes the permit or the
+        # runner: one might be lost before its `try`.
+        for _ in self._taking:
+            break
         try:
             if self._closed:
                 raise ClosedError("the model is closed")
             idle = self._idle_alone
-            if permits.qsize() + 1 < self.size:
+            if self._permits.qsize() + 1 < self.size:
                 idle, self._crowded = self._idle_crowd, _CROWDED_CALLS
             elif self._crowded > 0:
                 idle, self._crowded = self._idle_crowd, self._crowded - 1
-            try:
-                runner = idle.pop()
-            except IndexError:
+            if idle:
+                runner = idle[-1]
+                del idle[-1]
+            else:
                 runner = self._grow()
             try:
                 return action(runner, argument)
@@ -64,7 +68,7 @@ class Pool:
             finally:
                 idle.append(runner)
         finally:
-            permits.put(None)
+            self._permits.put(None)
             if self._closed:
                 self.close()
 
