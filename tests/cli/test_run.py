@@ -134,6 +134,13 @@ def test_mistakes_are_named(cli, subtraction, words, status, message):
     assert message in cli(f"run {words}", status=status).err
 
 
+def test_a_signature_must_be_chosen(cli, test_data):
+    model = test_data / "models/litert_multi_signatures.tflite"
+    np.save("x.npy", np.float32([5, 6]))
+    assert "--signature: add, sub" in cli("run", model, "x.npy", status=1).err
+    assert cli("run --json --signature sub", model, "x.npy").json["outputs"] == {"output_0": [2, 3]}
+
+
 def test_each_file_meets_a_fresh_state(cli, test_data):
     np.save("a.npy", np.random.default_rng(0).integers(0, 255, (1, 28, 28), np.uint8))
     shutil.copy("a.npy", "b.npy")

@@ -29,7 +29,9 @@ def inspect(
     description = _describe(open_model(model, config=config))
     report = obstacle = None
     try:
-        with options.load(model, options.parse_backends(backend), config, signature=signature) as loaded:
+        with options.load(
+            model, options.parse_backends(backend), config, to_run=False, signature=signature
+        ) as loaded:
             report = loaded.report
     except (CompileError, DeviceError, ModelError, Unavailable) as error:
         obstacle = str(error)

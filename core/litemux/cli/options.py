@@ -58,9 +58,17 @@ def backend_title(backend: Any) -> str:
     return " ".join(str(value) if key == "name" else f"{key}={value}" for key, value in backend.items())
 
 
-def load(model: str | Path, backend: Any, config: Path | None = None, **settings: Any) -> litemux.Model:
+def load(
+    model: str | Path, backend: Any, config: Path | None = None, to_run: bool = True, **settings: Any
+) -> litemux.Model:
     with terminal.progress("Loading"):
-        return litemux.load(model, backend, config=config, **settings)
+        loaded = litemux.load(model, backend, config=config, **settings)
+    if to_run and loaded._ambiguous:
+        loaded.close()
+        raise litemux.InputError(
+            f"choose one of the model's signatures with --signature: {', '.join(loaded.signatures)}"
+        )
+    return loaded
 
 
 def feeds(source: Source, signature: str | None, path: Path | None) -> list[Feed]:
@@ -69,7 +77,7 @@ def feeds(source: Source, signature: str | None, path: Path | None) -> list[Feed
 
     from litemux.media.samples import SampleReader
 
-    entry = source.signatures.get(signature or "", source.entries[0])
+    entry = source.entry(signature)
     if path:
         return SampleReader(source, entry, terminal.note).read(path).feeds
     rng = np.random.default_rng(0)

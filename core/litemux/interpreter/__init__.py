@@ -151,9 +151,7 @@ class Interpreter:
         return partial(self._main.lend, tensor_index)
 
     def reset_all_variables(self) -> None:
-        """As in LiteRT, a model whose state is all in resource variables keeps it."""
-        if any(tensor.is_variable for tensor in self._main.tensors):
-            self._model().reset()
+        self._main.reset()
 
     def num_subgraphs(self) -> int:
         return len(self._subgraphs)

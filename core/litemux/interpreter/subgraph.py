@@ -1,7 +1,9 @@
 """One subgraph as the stock interpreter shows it: tensors by the file's index, to fill and to read."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 from litemux.errors import InputError, LitemuxError
 from litemux.graph.ir import Array, Graph, Shape, Tensor
 from litemux.model import Model
+
+_SHAPES_KEPT = 64
 
 
 class InterpreterError(LitemuxError, RuntimeError):
@@ -21,16 +25,19 @@ class Subgraph:
         self.graph = graph
         self.tensors = tensors
         self._load = load
+        self._has_variables = any(tensor.is_variable for tensor in tensors)
         self._model: Model | None = None  # None until allocated
         self._inputs = [tensor.index for tensor in graph.inputs]
-        self._outputs: list[int] = []
+        self._outputs = [tensor.index for tensor in graph.outputs]
+        self._output_shapes = lru_cache(_SHAPES_KEPT)(partial(_output_shapes, load))
         self._shapes: dict[int, Shape] = {tensor.index: tensor.shape for tensor in graph.inputs}
         self._values: dict[int, Array] = {}
         self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
     def details(self, index: int) -> dict[str, Any]:
         tensor = self._tensor(index)
-        shape = self._shapes.get(index, self._values[index].shape if index in self._values else tensor.shape)
+        known = self._model is not None and index in self._outputs
+        shape = self._shapes.get(index, self.get(index).shape if known else tensor.shape)
         q = tensor.quantization
         scales = np.array(q.scale if q else (), np.float32).ravel()
         zero_points = np.array(q.zero_point if q else (), np.int32).ravel()
@@ -56,8 +63,7 @@ class Subgraph:
         if sizes.ndim != 1:
             raise InputError(f"a shape is a list of sizes, not {size!r}")
         shape, allowed = tuple(sizes.tolist()), tensor.shape_signature or tensor.shape
-        fits = len(shape) == len(allowed) and all(a in (-1, n) for a, n in zip(allowed, shape, strict=True))
-        if min(shape, default=0) < 0 or (strict and not fits):
+        if min(shape, default=0) < 0 or (strict and not _fits(shape, allowed)):
             raise InterpreterError(
                 f"cannot resize {tensor.name!r}, of shape {list(allowed)}, to {list(shape)}"
             )
@@ -68,22 +74,20 @@ class Subgraph:
         self._require_no_views()
         if self._model is not None:
             return
-        shapes = [self._shapes[index] for index in self._inputs]
-        try:
+        shapes = tuple(self._shapes[index] for index in self._inputs)
+        with _as_runtime_error():
             model = self._load()
-            if shapes != [spec.shape for spec in model.inputs]:
+            if not all(map(_fits, shapes, (spec.shape_signature for spec in model.inputs))):
                 model.resize(*shapes)
-        except ValueError as error:
-            raise InterpreterError(str(error)) from error
-        self._outputs = [tensor.index for tensor in self.graph.outputs]
-        specs = zip((*self._outputs, *self._inputs), (*model.outputs, *model.inputs), strict=True)
-        self._values = {
-            index: np.full(spec.shape, b"", object)
-            if spec.dtype.kind == "S"
-            else np.zeros(spec.shape, spec.dtype)
-            for index, spec in specs
-        }
+        if self._values:  # resized
+            self.reset()
+        self._values = {index: _blank(self.tensors[index], self._shapes[index]) for index in self._inputs}
         self._model = model
+
+    def reset(self) -> None:
+        """As in LiteRT, a model whose state is all in resource variables keeps it."""
+        if self._has_variables:
+            self._load().reset()
 
     def set(self, index: int, value: Any) -> None:
         tensor, target = self._input(index), self.get(index)
@@ -104,6 +108,9 @@ class Subgraph:
         if self._model is not None and index in self._values:
             return self._values[index]
         tensor = self._tensor(index)
+        if self._model is not None and index in self._outputs:  # wanted before the first run
+            shapes = self._output_shapes(tuple(self._shapes[index] for index in self._inputs))
+            return self._values.setdefault(index, _blank(tensor, shapes[self._outputs.index(index)]))
         if tensor.data is not None:
             return tensor.data
         if self._model is None:
@@ -127,10 +134,8 @@ class Subgraph:
         self._require_no_views()
         if self._model is None:
             raise InterpreterError("the model is not ready: call allocate_tensors() first")
-        try:
+        with _as_runtime_error():
             outputs = self._model.run(*[self._values[index] for index in self._inputs])
-        except ValueError as error:
-            raise InterpreterError(str(error)) from error
         self._values.update(zip(self._outputs, outputs, strict=True))
 
     def _require_no_views(self) -> None:
@@ -149,3 +154,28 @@ class Subgraph:
         if index not in self._shapes:
             raise InputError(f"tensor {index} is not one of the inputs, {self._inputs}")
         return self.tensors[index]
+
+
+def _fits(shape: Shape, signature: Shape) -> bool:
+    return len(shape) == len(signature) and all(a in (-1, n) for a, n in zip(signature, shape, strict=True))
+
+
+def _blank(tensor: Tensor, shape: Shape) -> Array:
+    return np.full(shape, b"", object) if tensor.dtype.kind == "S" else np.zeros(shape, tensor.dtype)
+
+
+def _output_shapes(load: Callable[[], Model], input_shapes: tuple[Shape, ...]) -> list[Shape]:
+    """This takes a pass over the graph, which a program that only runs each new shape is spared."""
+    model = load()
+    if input_shapes != tuple(spec.shape for spec in model.inputs):
+        with _as_runtime_error():
+            model.resize(*input_shapes)
+    return [spec.shape for spec in model.outputs]
+
+
+@contextmanager
+def _as_runtime_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InterpreterError(str(error)) from error
