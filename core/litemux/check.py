@@ -60,7 +60,7 @@ def check(
     checker = _Checker(source.parsed.graphs[entry.subgraph], arrays, config, custom_ops)
     if backends is None:
         backends = [backend.name for backend in installed_backends() if backend.available]
-    return [checker.verdict(source.data, entry.name, backend) for backend in backends]
+    return [checker.verdict(model, entry.name, backend) for backend in backends]
 
 
 def _name(backend: Any) -> str:
@@ -78,10 +78,10 @@ class _Checker:
         self.custom_ops = resolve_custom_ops({**registry().custom_ops, **(custom_ops or {})})
         self.truths: dict[Graph, tuple[list[Array], list[float]]] = {}
 
-    def verdict(self, data: bytes, signature: str | None, backend: Any) -> Verdict:
+    def verdict(self, model: Any, signature: str | None, backend: Any) -> Verdict:
         progress.info("checking %s", _name(backend))
         try:
-            found, report = self.run(data, backend, signature)
+            found, report = self.run(model, backend, signature)
         except (Unavailable, CompileError) as error:
             return Verdict(_name(backend), "skipped", detail=str(error))
         except DeviceError as error:
@@ -104,9 +104,9 @@ class _Checker:
             verdict, status="mismatch", first_divergence=culprit.label if culprit else None, detail=detail
         )
 
-    def run(self, data: bytes, backend: Any, signature: str | None = None) -> tuple[list[Array], Report]:
-        with load(data, backend, signature=signature, **self.settings) as model:
-            return list(model.run(*self.inputs)), model.report
+    def run(self, model: Any, backend: Any, signature: str | None = None) -> tuple[list[Array], Report]:
+        with load(model, backend, signature=signature, **self.settings) as loaded:
+            return list(loaded.run(*self.inputs)), loaded.report
 
     def worst_gap(self, graph: Graph, found: Sequence[Array]) -> Gap:
         if graph not in self.truths:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from litemux.check import check
 from litemux.loading import open_model
@@ -40,8 +41,29 @@ def test_public_models(test_data, name, backend, small):
     assert [fault for path in paths for fault in faults(path, name, backend)] == []
 
 
-@pytest.mark.parametrize("pattern", ["selfie_segmentation", pytest.param("*", marks=pytest.mark.slow)])
-def test_mediapipe_models(mediapipe_models, name, backend, pattern):
-    verdicts = {path.stem: check(path, [backend])[0] for path in mediapipe_models.glob(f"{pattern}.tflite")}
-    assert verdicts
-    assert {stem: verdict for stem, verdict in verdicts.items() if verdict.status != "ok"} == {}
+@pytest.mark.slow
+def test_mediapipe_models(mediapipe_models, name, backend):
+    paths = sorted(mediapipe_models.glob("*.tflite"))
+    assert len(paths) == 14
+    assert [(path.stem, v) for path in paths for v in check(path, [backend]) if v.status != "ok"] == []
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "selfie_segmentation",
+        *(
+            pytest.param(stem, marks=pytest.mark.slow)
+            for stem in ("face_landmark_with_attention", "pose_landmark_full", "palm_detection_full")
+        ),
+    ],
+)
+def test_on_a_real_picture(test_data, mediapipe_models, name, backend, stem):
+    """Noise can drive an output to zero, which proves little."""
+    path = mediapipe_models / f"{stem}.tflite"
+    _, height, width, _ = open_model(path).entries[0].inputs[0].shape
+    with Image.open(test_data / "inputs/grace_hopper.bmp") as image:
+        pixels = np.asarray(image.convert("RGB").resize((width, height)), np.float32) / 255
+    (verdict,) = check(path, [backend], [pixels])
+    assert verdict.status == "ok", verdict
+    assert verdict.bound < 0.01
