@@ -10,7 +10,7 @@ import pytest
 
 from litemux import demo
 from litemux.cache import DiskCache
-from litemux.cli import terminal
+from litemux.cli.progress import progress
 from litemux.plugin import Graph
 from litemux.registry import registry
 from litemux.testing import Builder
@@ -132,16 +132,18 @@ def test_cache_is_shown_moved_and_cleared(cli, cache_dir):
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
 def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
     def work():
-        with terminal.progress("Running", 2) as step:
+        with progress("Running", 2) as step:
             logging.getLogger("litemux.progress").info("tuning [bold]%s", "\x07layer")
+            print("[red]result")
             step()
 
     work()
-    assert capsys.readouterr() == ("", "")
+    assert capsys.readouterr() == ("[red]result\n", "")
     screen, device = os.openpty()
     with os.fdopen(device, "w") as stream, os.fdopen(screen, "rb", buffering=0) as shown:
         monkeypatch.setenv("TERM", "xterm")
         monkeypatch.setattr(sys, "stderr", stream)
+        monkeypatch.setattr(sys, "stdout", stream)
         work()
         text = b""
         print("end", file=stream, flush=True)
@@ -149,3 +151,4 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
             text += shown.read(4096)
     assert rb"tuning [bold]\x07layer" in text
     assert b"1/2" in text
+    assert b"[red]result" in text

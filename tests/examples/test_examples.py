@@ -36,6 +36,15 @@ def test_selfie_stream_blurs_all_but_the_person(mediapipe_models, test_data, tmp
         assert face.mean() < 1 < 10 < flag.mean()
 
 
+def test_a_live_selfie_stream_ends_on_the_newest_frame(mediapipe_models):
+    blur_background = runpy.run_path(str(EXAMPLES / "selfie_stream.py"))["blur_background"]
+    frames = (Image.new("RGB", (64, 64), (shade, 0, 0)) for shade in range(40))
+    with litemux.load(mediapipe_models / "selfie_segmentation.tflite", "xnnpack") as model:
+        shades = [frame.getpixel((0, 0))[0] for frame in blur_background(model, frames, live=True)]
+    assert shades == sorted(set(shades))
+    assert shades[-1] == 39
+
+
 def test_chain_on_gpu_reads_the_digit():
     assert run_example("chain_on_gpu.py").startswith(f"digit {demo.DIGIT} with score")
 

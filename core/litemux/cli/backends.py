@@ -2,11 +2,12 @@ from dataclasses import asdict
 
 import litemux
 from litemux.cli import options, terminal
+from litemux.cli.progress import progress
 
 
 def backends(json: options.Json = False) -> None:
     """List the backends, with their devices or what they lack."""
-    with terminal.progress("Looking for devices"):
+    with progress("Looking for devices"):
         found = litemux.backends()
     if json:
         terminal.show_json([asdict(backend) for backend in found])

@@ -9,6 +9,7 @@ import typer
 
 from litemux.cli import options, terminal
 from litemux.cli.lineup import lineup
+from litemux.cli.progress import progress
 
 if TYPE_CHECKING:
     from litemux import Model
@@ -35,7 +36,7 @@ def bench(
         raise typer.BadParameter("name a .png, .svg or .pdf file", param_hint="--chart")
     with lineup(model, backend, config, signature) as (models, skipped):
         feeds = options.feeds(next(iter(models.values())).file, signature, input)
-        with terminal.progress("Timing"):
+        with progress("Timing"):
             latencies = compare(
                 {title: partial(_run, each) for title, each in models.items()}, feeds, seconds
             )

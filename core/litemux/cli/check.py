@@ -3,6 +3,7 @@ from dataclasses import asdict
 import typer
 
 from litemux.cli import options, terminal
+from litemux.cli.progress import progress
 
 
 def check(
@@ -19,7 +20,7 @@ def check(
 
     named = options.parse_backends(backend)
     feed = options.feeds(open_model(model, config=config), signature, input)[0]
-    with terminal.progress("Checking"):
+    with progress("Checking"):
         verdicts = check_model(model, named, feed, signature=signature, config=config)
     if json:
         terminal.show_json([asdict(verdict) for verdict in verdicts])

@@ -10,6 +10,7 @@ import typer
 
 import litemux
 from litemux.cli import terminal
+from litemux.cli.progress import progress
 
 if TYPE_CHECKING:
     from litemux.media.samples import Feed
@@ -61,7 +62,7 @@ def backend_title(backend: Any) -> str:
 def load(
     model: str | Path, backend: Any, config: Path | None = None, to_run: bool = True, **settings: Any
 ) -> litemux.Model:
-    with terminal.progress("Loading"):
+    with progress("Loading"):
         loaded = litemux.load(model, backend, config=config, **settings)
     if to_run and loaded._ambiguous:
         loaded.close()

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from litemux.cli import options, terminal
+from litemux.cli.progress import progress
 
 
 def profile(
@@ -19,7 +20,7 @@ def profile(
     """Time each launch or op, with its bandwidth and FLOP rate."""
     with options.load(model, options.parse_backends(backend), config, signature=signature) as loaded:
         feed = options.feeds(loaded.file, signature, input)[0]
-        with terminal.progress("Profiling"):
+        with progress("Profiling"):
             measured = loaded.profile(*feed, runs=runs)
     if json:
         terminal.show_json(measured.to_dict())

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from litemux.cli import options, terminal
+from litemux.cli.progress import progress
 from litemux.errors import ConfigError, InputError
 from litemux.report import Report
 
@@ -75,7 +76,7 @@ def run(
         if draw:
             drawings = in_threads(partial(results.save_drawing, draw, root, note), stream)
             stream = (drawing.result() for _, drawing in drawings)
-        step = stack.enter_context(terminal.progress("Running", len(items)))
+        step = stack.enter_context(progress("Running", len(items)))
         failures = 0
         for result in stream:
             if result.error:
@@ -88,7 +89,8 @@ def run(
             elif not (write or result.error):
                 results.show_text(names, result)
             step()
-        terminal.note(f"ran {len(items) - failures} of {len(items)} {_where(loaded.report)}")
+        where = _where(loaded.report)
+    terminal.note(f"ran {len(items) - failures} of {len(items)} {where}")
     raise typer.Exit(1 if failures else 0)
 
 

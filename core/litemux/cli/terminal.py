@@ -1,11 +1,9 @@
 """All that the commands print. Data goes to standard output, everything else to standard error."""
 
 import json
-import logging
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from litemux.report import plain, table
@@ -59,37 +57,3 @@ def show_skipped(reasons: dict[str, str]) -> None:
 def milliseconds(seconds: float) -> str:
     """At least three significant digits."""
     return f"{seconds * 1e3:.{max(0, -1 - math.floor(math.log10(seconds or 1e-3)))}f}"
-
-
-class _Relay(logging.Handler):
-    def __init__(self, say: Callable[[str], object]) -> None:
-        super().__init__()
-        self.say = say
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.say(plain(record.getMessage()))
-
-
-@contextmanager
-def progress(title: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """On a terminal, show a bar and what is being tried or tuned. Yield a function that counts a step."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = [bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False)]
-    if total:
-        columns += [bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()]
-    console = Console(stderr=True, soft_wrap=True, emoji=False, highlight=False)
-    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task(plain(title), total=total)
-        logger = logging.getLogger("litemux.progress")
-        relay = _Relay(lambda text: bar.update(task, description=text))
-        logger.setLevel(logging.INFO)
-        logger.addHandler(relay)
-        try:
-            yield lambda: bar.advance(task)
-        finally:
-            logger.removeHandler(relay)
