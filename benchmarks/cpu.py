@@ -55,7 +55,9 @@ def overhead(path: Path, seconds: float) -> float:
 
 
 def main(scratch: Path) -> None:
-    arguments = harness.parser(__doc__, harness.LATENCY_SUITE).parse_args()
+    parser = harness.parser(__doc__, harness.LATENCY_SUITE)
+    parser.set_defaults(seconds=1.5)  # each turn must outlast the spinning of the last one's idle threads
+    arguments = parser.parse_args()
     harness.print_header(
         *("Model", "Chosen, threads", "Stock default, ms", "Stock at its best, ms", "litemux, ms"),
         *("Against default", "Against best", "First load, s", "Import and cached load, s"),
