@@ -38,6 +38,7 @@ DAMAGES = {
     "needs 288 bytes, but it has 216": lambda m, g: setattr(g.tensors[1], "shape", [2, 3, 3, 4]),
     "negative shape": lambda m, g: setattr(g.tensors[0], "shape", [1, -4, 4, 3]),
     "elements in a tensor": lambda m, g: setattr(g.tensors[0], "shape", [1, 1 << 20, 1 << 20, 3]),
+    "size of an input": lambda m, g: setattr(g.tensors[0], "shape", [1, 1 << 14, 1 << 14, 3]),
     "rank of a tensor": lambda m, g: setattr(g.tensors[0], "shape", [1] * 17),
     "unknown type": lambda m, g: setattr(g.tensors[0], "type", 99),
     "stride_w of 0": lambda m, g: setattr(g.operators[0].builtinOptions, "strideW", 0),
@@ -91,7 +92,7 @@ def many_ops(model, graph):
 
 
 def much_memory(model, graph):
-    graph.tensors += [Shared(tflite.TensorT(shape=[1 << 30]))] * 100
+    graph.tensors += [Shared(tflite.TensorT(shape=[1 << 28]))] * 300
 
 
 def much_metadata(model, graph):

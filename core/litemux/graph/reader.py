@@ -173,6 +173,8 @@ class _Reader:
                 tensor.data = buffers.decode(tensor, raw, sparsity)
             except ValueError as error:
                 raise ModelError(f"constant {name!r} is wrong: {error}") from None
+        else:
+            limits.COMPUTED_BYTES.check(tensor.nbytes)
         if quantized and (quantization := table.Quantization()):
             tensor.quantization = self.quantization(subgraph, quantization, tensor)
         return tensor
