@@ -10,8 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import litemux
 import numpy as np
+
+import litemux
 from litemux.graph import oracle
 from litemux.graph.reader import read
 from litemux.graph.shapes import resolve

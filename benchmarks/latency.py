@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import harness
-import litemux
 import peers
+
+import litemux
 from litemux.plugin import Array
 from litemux.timing import measure
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import harness
+
 import litemux
 from litemux.graph.reader import read
 from litemux.graph.reference import run_reference

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness import CPUS, PATIENCE
+
 from litemux.plugin import Array
 from litemux.timing import measure
 from litemux.worker import Worker

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable
 
 import harness
-import litemux
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
+
+import litemux
 from litemux.graph.oracle import distance
 from litemux.testing import networks
 from litemux.timing import measure

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import harness
-import litemux
 import numpy as np
 import peers
+
+import litemux
 from litemux.plugin import Array
 
 PROCESSES = {"XNNPACK": harness.CPUS, "LiteRT GPU": min(4, harness.CPUS), "OpenVINO": harness.CPUS}

@@ -15,7 +15,7 @@ Priority = Literal["auto", "precision", "latency", "memory"]
 class OpenCLOptions(PartitionOptions):
     device: Annotated[int, Field(ge=0)] | str | None = Field(
         None,
-        description="A device's position in `litemux backends`, or a part of its name. Default: the best GPU.",
+        description="A device's position in `litemux backends`, or part of its name. Default: the best.",
     )
     precision: Precision | None = Field(
         None,

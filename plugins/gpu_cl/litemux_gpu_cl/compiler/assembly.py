@@ -133,7 +133,7 @@ class Assembler:
         return node.size * self.mode.items * self._place(node).dtype.itemsize
 
     def _slots(self, nodes: Sequence[Node]) -> tuple[list[Slot], int]:
-        slots, offset = [], memory.ALIGNMENT  # a box starts with its status word
+        slots, offset = [], memory.ALIGNMENT  # a box starts with a line of status words
         for node in nodes:
             slots.append(Slot(offset, node.shape, node.dtype.name))
             offset += memory.aligned(self._nbytes(node))

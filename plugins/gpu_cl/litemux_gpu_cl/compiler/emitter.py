@@ -170,7 +170,8 @@ class Block:
             f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(vectors - vectors.constant)}"
         )
         if checks:
-            return f"{base} + {self.let('int', f'{self.test(checks)} ? {position} + {vectors.constant} : {spare}')}"
+            chosen = self.let("int", f"{self.test(checks)} ? {position} + {vectors.constant} : {spare}")
+            return f"{base} + {chosen}"
         # With the constant apart, neighbours share one address and differ by an immediate.
         return f"{base} + ({position}) + {vectors.constant}"
 

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from litemux.plugin import Array
 
 ALL_ARRIVED = 1 << 29  # in place of a count of inbox lines
+STALL_WORD = 1  # of either box; word 0 of the inbox counts its filled lines
 GATE_STRIDE = 32  # words, so that each gate has a cache line of its own
 
 

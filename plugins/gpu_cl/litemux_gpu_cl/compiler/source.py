@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from litemux_gpu_cl.compiler.memory import ALIGNMENT
 from litemux_gpu_cl.compiler.nodes import Node
-from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Plan, Slot
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Plan, Slot
 from litemux_gpu_cl.compiler.target import Target
 from litemux_gpu_cl.kernels.base import Step, render
 
@@ -41,6 +41,7 @@ def write_programs(
         "levels": plan.levels,
         "gate_stride": GATE_STRIDE,
         "patience": PATIENCE,
+        "stall_word": STALL_WORD,
         "all_arrived": ALL_ARRIVED,
     }
     return [

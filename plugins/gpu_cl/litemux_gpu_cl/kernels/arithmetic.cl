@@ -50,3 +50,6 @@ INLINE int integer_power(uint base, int exponent) {
         if (exponent % 2) power *= base;
     return power;
 }
+
+// Below -9 the reference returns exp(x).
+INLINE float sigmoid(float x) { return fast_reciprocal(fast_exp(-x) + (x < -9.0f ? 0.0f : 1.0f)); }

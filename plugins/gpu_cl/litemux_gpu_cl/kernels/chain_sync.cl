@@ -4,6 +4,7 @@
 #define GATES {{ levels }}
 #define GATE_STRIDE {{ gate_stride }}
 #define ALL_ARRIVED {{ all_arrived }}
+#define STALL_WORD {{ stall_word }}
 #define EXPIRED (1 << 30)
 #define FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
@@ -22,14 +23,14 @@ INLINE uint nanoseconds(void) { return 0; }
 {% endif %}
 
 // OpenCL does not promise that the awaited groups run at all, so patience is bounded. A group that runs out
-// of it opens every later gate; the host then sees the outbox's first word set and runs the model launch by launch.
-INLINE void wait_for(__global int *gate, int expected, __global uint *outbox) {
+// of it opens every later gate and marks its mailbox, and the host then runs the model launch by launch.
+INLINE void wait_for(__global int *gate, int expected, __global uint *mailbox) {
     if (get_local_id(0) == 0 && expected > 0) {
         int patience = {{ patience }};
         #pragma unroll 1
         while (peek(gate) < expected && --patience) {}
         if (!patience) {
-            outbox[0] = 1;
+            mailbox[STALL_WORD] = 1;
             #pragma unroll 1
             for (int later = 0; later < GATES; later++) atomic_or(gate + later * GATE_STRIDE, EXPIRED);
         }

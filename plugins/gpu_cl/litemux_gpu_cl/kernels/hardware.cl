@@ -5,11 +5,13 @@
 {% if target.ptx %}
 INLINE float from_half(ushort bits) { float x; __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 INLINE ushort to_half(float x) { ushort bits; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
-INLINE float sigmoid(float x) { return native_divide(1.0f, 1.0f + native_exp(-x)); }
+INLINE float fast_exp(float x) { return native_exp(x); }
+INLINE float fast_reciprocal(float x) { return native_divide(1.0f, x); }
 {% else %}
 INLINE float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE ushort to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
-INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
+INLINE float fast_exp(float x) { return exp(x); }
+INLINE float fast_reciprocal(float x) { return 1.0f / x; }
 {% endif %}
 INLINE uint pack_halves(float a, float b) { return to_half(a) | (uint)to_half(b) << 16; }
 INLINE uint pack_bytes(int a, int b, int c, int d) { return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | (uint)d << 24; }

@@ -1,9 +1,9 @@
 {% import "multiply_threads.cl" as on_threads with context %}
 {% import "multiply_warps.cl" as on_warps with context %}
 {% set multiply = on_warps if t.on_tensor_cores else on_threads %}
-{% set result_units = t.columns // p.epilogue_lanes %}
+{% set result_units = t.columns // lanes %}
 {% set pass_rows = t.rows // t.passes %}
-{% set result_type = scalar ~ ("4" if p.epilogue_lanes == 4 else "") %}
+{% set result_type = scalar ~ ("4" if lanes == 4 else "") %}
 
 {% macro stage_right(chunk) %}
 __local uint4 *right = (__local uint4 *)(scratch + {{ chunk }} % {{ t.buffers }} * {{ t.buffer_words }} + {{ t.rows * t.left_stride }});
@@ -43,7 +43,7 @@ for (uint turn = 0; turn < {{ (slots + threads - 1) // threads }}; turn++) {
 {% macro locate_result(slot, first_row) %}
 const int tile_row = {{ slot }} / {{ result_units }}, tile_unit = {{ slot }} % {{ result_units }};
 const int wanted_row = row_tile * {{ t.rows }} + {{ first_row }} + tile_row, wanted_unit = column_tile * {{ result_units }} + tile_unit;
-const int result_row = min(wanted_row, {{ p.rows - 1 }}), result_unit = min(wanted_unit, {{ p.columns // p.epilogue_lanes - 1 }});
+const int result_row = min(wanted_row, {{ p.rows - 1 }}), result_unit = min(wanted_unit, {{ p.columns // lanes - 1 }});
 {% endmacro %}
 
 const int left_stride = {{ t.left_stride }};
@@ -113,7 +113,7 @@ for (int pass = 0; pass < {{ t.passes }}; pass++) {
             {{ result_type }} sum = partial[0];
             #pragma unroll {{ t.splits - 1 if 1 < t.splits < 7 else 4 }}
             for (int other = 1; other < {{ t.splits }}; other++)
-                sum += partial[other * {{ pass_rows * t.sum_stride // p.epilogue_lanes }}];
+                sum += partial[other * {{ pass_rows * t.sum_stride // lanes }}];
             {{ late }}
             values[i] = {{ store.value }};
             addresses[i] = {{ store.address }};

@@ -13,7 +13,8 @@ from litemux_gpu_cl.compiler.index import ZERO, Index, unflatten, variable
 from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, Constant, Matmul, Node, View
 from litemux_gpu_cl.compiler.plan import Grid
 from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render, work_by_pixels
-from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem, ranked_tilings
+from litemux_gpu_cl.kernels.matmul_cost import ranked_tilings
+from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem
 
 EARLY_LOADS = 12
 # With less to stage on each compute unit, threads would idle if each took several pixels.
@@ -61,7 +62,7 @@ class MatmulKernel:
         copied_words = next((words for words in widths if staging(words, 1)[1][0].startswith("copy")), 0)
         unit_words = copied_words or narrowest
         is_large = self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
-        epilogue, store = self._epilogue(self.scope.function())
+        epilogue, store = self._epilogue(self.scope.function(), self.result_lanes)
         return Problem(
             groups=self.groups,
             rows=self.rows,
@@ -82,41 +83,41 @@ class MatmulKernel:
         function = self.scope.function()
         chunks = ceil_div(self.depth, t.depth)
         left, left_stores = self._stage_left(function, problem.unit_words, chunks * t.depth, t.pixels)
-        epilogue, store = self._epilogue(function)
+        lanes = int(t.result_lanes(problem, threads))
+        epilogue, store = self._epilogue(function, lanes)
         late = epilogue.needed([store.statement])
         early = epilogue.independent_loads(late)
         # A thread that finishes one vector can fetch its bias and residual before the product is done.
-        is_single = t.rows * t.columns <= threads * self.result_lanes and t.passes == 1
+        is_single = t.rows * t.columns <= threads * lanes and t.passes == 1
         early = epilogue.needed(early) if is_single and len(early) <= EARLY_LOADS else []
         kinds = [_PTX_TYPES.get(node.dtype.name, "") for node in self.anchor.inputs]
+        row_tiles, column_tiles = ceil_div(self.rows, t.rows), ceil_div(self.columns, t.columns)
         body = render(
             "matmul.cl",
             t=t,
             p=problem,
             threads=threads,
             chunks=chunks,
-            row_tiles=ceil_div(self.rows, t.rows),
-            column_tiles=ceil_div(self.columns, t.columns),
+            row_tiles=row_tiles,
+            column_tiles=column_tiles,
             scalar="float" if self.is_float else "int",
             product="half" if self.is_half else "_".join(kinds) if self.per_word == 4 else "plain",
             right_zero=self.anchor.right_zero,
             weight_groups=self.anchor.shape[0],
             weights=function.offset(self._pack(t, chunks), 16) if self.is_packed else None,
             left=left.code(*left_stores),
-            left_unroll=1
-            if problem.left_is_copied
-            else min(max(8 // max(problem.left[t.pixels].loads, 1), 1), 4),
+            left_unroll=t.left_unroll(problem, problem.left[t.pixels].loads),
             right=None if self.is_packed else self._stage_right(function, t, chunks),
             early=epilogue.render(early),
             late=epilogue.render([name for name in late if name not in early]),
             store=store,
+            lanes=lanes,
             together=t.results_together(problem, threads),
         )
-        column_tiles = ceil_div(self.columns, t.columns)
         if self.merges_items:
             grid = Grid(self.anchor.shape[1], t.rows, column_tiles)
         else:
-            grid = Grid(self.anchor.shape[0], 1, ceil_div(self.rows, t.rows) * column_tiles)
+            grid = Grid(self.anchor.shape[0], 1, row_tiles * column_tiles)
         return Step("matmul", self.root, body, list(function.offsets), grid, int(t.local_words))
 
     @property
@@ -170,8 +171,7 @@ class MatmulKernel:
         values = [Cursor(block, item).read(self.right, (group, first + lane, word), 0) for lane in range(4)]
         return block.code(f"*staged = (uint4)({', '.join(f'as_uint({value})' for value in values)});")
 
-    def _epilogue(self, function: Function) -> tuple[Block, Store]:
-        lanes = self.result_lanes
+    def _epilogue(self, function: Function, lanes: int) -> tuple[Block, Store]:
         block = Block(function, lanes, self.root)
         row = variable("group", self.groups) * self.rows + variable("result_row", self.rows)
         flat = row * self.columns + variable("result_unit", self.columns // lanes) * lanes

@@ -1,4 +1,4 @@
-"""How a matrix product may be cut into tiles, and which cuts look fast.
+"""How a matrix product may be cut into tiles.
 
 Depth is counted in 32-bit words: one float, two halves or four bytes. Fields and properties of
 `MatmulTiling` are integers, or arrays of them when all tilings are ranked at once.
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from litemux_gpu_cl.kernels.base import BYTES_PER_CYCLE, MEMORY_LATENCY, Scope, Tiling, Work, ceil_div
+from litemux_gpu_cl.kernels.base import Scope, Work, ceil_div
 
 WARP = 32
 ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 28, 32, 48, 56, 64, 96, 112, 128, 192, 256, 512)
@@ -18,8 +18,7 @@ THREAD_SHAPES = ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8))
 WARP_SHAPES = ((16, 8), (16, 16), (16, 32), (32, 16), (32, 32), (32, 64), (64, 32))
 # (most words of depth at a time, buffers)
 PIPELINES = ((1 << 20, 1), (32, 1), (64, 2), (32, 2), (16, 2))
-MOST_CANDIDATES = 60
-EPILOGUE_CODE = 240
+EPILOGUE_CODE, OVERLAPPED_LOADS = 240, 8
 
 
 class Problem(NamedTuple):
@@ -85,33 +84,22 @@ class MatmulTiling(NamedTuple):
     def local_words(self) -> Any:
         return np.maximum(self.buffers * self.buffer_words, self.sum_words)
 
+    def result_lanes(self, problem: Problem, threads: int) -> Any:
+        """Results are finished four at a time, unless there is a thread for each."""
+        return np.where(self.rows * self.columns <= threads, 1, problem.epilogue_lanes)
+
     def results_together(self, problem: Problem, threads: int) -> Any:
         """How many vectors a thread finishes at a time, so that their loads overlap."""
         rounds = ceil_div(self.rows // self.passes * self.columns // problem.epilogue_lanes, threads)
         most = np.clip(EPILOGUE_CODE // problem.epilogue.instructions, 1, 4) if problem.epilogue.loads else 1
         return ceil_div(rounds, ceil_div(rounds, most))
 
-
-def ranked_tilings(problem: Problem, scope: Scope) -> list[tuple[float, Tiling]]:
-    tilings = _legal_tilings(problem, scope)
-    features = cost_features(problem, tilings, scope)
-    column = 0 if scope.mode.chained else 1
-    cycles: Any = scope.step_cycles + sum(
-        WEIGHTS[name][column] * feature for name, feature in features.items()
-    )
-    table: Any = np.stack(tilings, axis=1)
-    # Near-twins would crowd out real alternatives, so each tile shape keeps only its best few.
-    seen: dict[Tiling, int] = {}
-    ranked: dict[Tiling, float] = {}
-    for choice in np.argsort(cycles)[: 20 * MOST_CANDIDATES]:
-        tiling = tuple(table[choice].tolist())
-        if tiling not in ranked and seen.get(tiling[:2], 0) < 4:
-            seen[tiling[:2]] = seen.get(tiling[:2], 0) + 1
-            ranked[tiling] = float(cycles[choice])
-    return [(estimate, tiling) for tiling, estimate in ranked.items()][:MOST_CANDIDATES]
+    def left_unroll(self, problem: Problem, loads: Any) -> Any:
+        """How many units a thread stages at a time. Plain copies overlap without that."""
+        return 1 if problem.left_is_copied else np.clip(OVERLAPPED_LOADS // np.maximum(loads, 1), 1, 4)
 
 
-def _legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
+def legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
     shapes = THREAD_SHAPES * problem.on_threads + WARP_SHAPES * problem.on_tensor_cores
     whole = {ceil_div(problem.columns, step) * step for step in (4, 8)}
     axes = (
@@ -149,84 +137,3 @@ def _legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
         & ((buffers == 1) | (chunks > 1))
     )
     return MatmulTiling(*(field[legal] for field in tilings))
-
-
-def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, Any]:
-    """Estimates, in cycles, of each thing that can bound a tiling."""
-    threads = scope.target.threads
-    tiles = problem.groups * ceil_div(problem.rows, t.rows) * ceil_div(problem.columns, t.columns)
-    per_unit = ceil_div(tiles, scope.compute_units)
-    sums = t.worker_rows * t.worker_columns // np.where(t.on_tensor_cores, WARP, 1)
-    fit = np.minimum(2 * scope.target.local_bytes * 2 // (4 * t.local_words), 65536 // threads // (56 + sums))
-    resident = np.clip(fit, 1, scope.groups_per_unit)
-    waves = ceil_div(per_unit, resident) if scope.mode.chained else np.maximum(per_unit / resident, 1)
-    chunks = ceil_div(problem.depth, t.depth)
-
-    works = np.array([problem.left.get(pixels, (0, 0)) for pixels in range(max(problem.left) + 1)])
-    instructions, loads = works[t.pixels].T
-    units = t.rows // t.pixels * t.depth // problem.unit_words
-    rounds = ceil_div(units, threads)
-    trips = 1 if problem.left_is_copied else ceil_div(rounds, np.clip(8 // np.maximum(loads, 1), 1, 4))
-    trips = trips * ceil_div(np.maximum(loads, 1), 24) + (not problem.right_is_copied) * ceil_div(
-        t.depth * t.columns, 4 * threads
-    )
-    copies = t.depth * t.columns // 4
-
-    warps = np.where(t.on_tensor_cores, t.workers * t.splits, ceil_div(t.workers * t.splits, WARP))
-    steps = chunks * ceil_div(t.depth // np.where(t.on_tensor_cores, 8, 4), t.splits)
-    local_loads = np.where(
-        t.on_tensor_cores, (t.worker_rows + t.worker_columns) // 4, t.worker_rows + t.worker_columns
-    )
-    step_instructions = np.where(t.on_tensor_cores, sums, 4 * sums) + local_loads + 4
-
-    results = t.rows * t.columns // problem.epilogue_lanes
-    result_rounds = ceil_div(results, threads)
-    result_instructions = problem.epilogue.instructions + 5 * t.splits
-    exposed = np.where(t.buffers == 2, (1 + chunks) / 2, chunks)
-    return {
-        "tile": waves * 300,
-        "stage_latency": waves * exposed * trips * MEMORY_LATENCY,
-        "stage_serial": waves * chunks * rounds * instructions,
-        "stage_loads": per_unit * chunks * ceil_div(units, WARP) * loads * 4,
-        "left_bytes": per_unit * chunks * t.rows * t.depth * 4 / BYTES_PER_CYCLE,
-        "right_bytes": per_unit * chunks * copies * 16 / BYTES_PER_CYCLE,
-        "chunks": waves * (chunks - 1) * 100,
-        "multiply_serial": waves * steps * (step_instructions + 30),
-        "multiply_issue": per_unit * steps * step_instructions * warps / 4,
-        "multiply_loads": per_unit * steps * local_loads * warps * np.where(t.on_tensor_cores, 1, 2),
-        "sum_traffic": per_unit * t.splits * t.rows * t.columns / 16,
-        "result_latency": waves
-        * np.where(result_rounds > 1, result_rounds, 0)
-        * (problem.epilogue.loads > 0)
-        * 100,
-        "result_serial": waves * result_rounds * result_instructions,
-        "result_issue": per_unit * ceil_div(results, WARP) * result_instructions / 4,
-        "narrow_stores": per_unit
-        * t.rows
-        * ceil_div(t.columns, 8)
-        * (t.columns < problem.columns)
-        * 8
-        / t.columns,
-        "code": step_instructions + instructions + sums,
-    }
-
-
-# How much each feature counts (in a chain, as a launch): a least-squares fit to measurements on an H200.
-WEIGHTS = {
-    "tile": (2.9, 1.0),
-    "stage_latency": (0.5, 0.33),
-    "stage_serial": (1.8, 1.1),
-    "stage_loads": (0.87, 1.1),
-    "left_bytes": (0.67, 0.82),
-    "right_bytes": (0.12, 0.66),
-    "chunks": (7.8, 4.0),
-    "multiply_serial": (1.3, 1.2),
-    "multiply_issue": (0.39, 1.45),
-    "multiply_loads": (1.0, 0.0),
-    "sum_traffic": (1.5, 0.67),
-    "result_latency": (2.3, 0.0),
-    "result_serial": (2.4, 1.3),
-    "result_issue": (0.24, 1.5),
-    "narrow_stores": (0.76, 0.11),
-    "code": (0.72, 9.2),
-}

@@ -10,7 +10,7 @@
 {% if links %}
 {% include "chain_sync.cl" %}
 {% else %}
-#define wait_for(gate, expected, outbox)
+#define wait_for(gate, expected, mailbox)
 {% endif %}
 
 {% for number, function in functions.items() %}

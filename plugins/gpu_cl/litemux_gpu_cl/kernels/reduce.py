@@ -7,7 +7,17 @@ from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, literal, va
 from litemux_gpu_cl.compiler.index import unflatten, variable
 from litemux_gpu_cl.compiler.nodes import Node, Reduce
 from litemux_gpu_cl.compiler.plan import Grid
-from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render, streaming_cycles
+from litemux_gpu_cl.kernels.base import (
+    MEMORY_LATENCY,
+    Scope,
+    Step,
+    Tiling,
+    Work,
+    ceil_div,
+    finish,
+    render,
+    streaming_cycles,
+)
 
 UNROLLED_LOADS = 8
 TREE_LEVEL_CYCLES = 70
@@ -76,7 +86,8 @@ class ReduceKernel:
         run_bytes = 4 * (ways if self.inner == 1 else min(units * self.lanes, self.inner))
         work = self._work._replace(loads=self._work.loads * ceil_div(2 * SECTOR_BYTES, run_bytes))
         cycles = streaming_cycles(self.scope, tiles, max(units * ways, 32), work, ceil_div(self.length, ways))
-        return cycles + TREE_LEVEL_CYCLES * ways.bit_length()
+        waves = ceil_div(tiles, self.scope.compute_units * self.scope.groups_per_unit)
+        return cycles + float(waves * (MEMORY_LATENCY + TREE_LEVEL_CYCLES * ways.bit_length()))
 
     def _read(self, function: Function, padded_length: int) -> tuple[Block, list[str]]:
         block = Block(function, self.lanes)

@@ -66,7 +66,8 @@ def max_unpool(o: Operation) -> Node:
                 )
 
             row, column = f"({{2}} + {up * rise})", f"({{3}} + {back * run})"
-            hit = f"{row} < {window[0]} && {column} < {window[1]} && (int){{1}} == {row} * {window[1]} + {column}"
+            covers = f"{row} < {window[0]} && {column} < {window[1]}"
+            hit = f"{covers} && (int){{1}} == {row} * {window[1]} + {column}"
             result = apply(hit + " ? {0} : {4}", covering(values), covering(indices), rows, columns, result)
     assert isinstance(result, Node)
     return result

@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from litemux.plugin import Array
 from litemux_gpu_cl.compiler.memory import ALIGNMENT
-from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, Slot
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Slot
 from litemux_gpu_cl.runtime.executable import Executable, clear
 from litemux_gpu_cl.runtime.host_memory import HostBlock
 
@@ -16,6 +16,7 @@ SMALLEST_LOAN, MOST_LOANS = 16 * 1024, 4
 # The GPU fetches one piece of an input while the next is copied.
 PIECE_BYTES = 64 * 1024
 _OUTBOX, _STAMPS = 3, 6
+_STALL_BYTE = 4 * STALL_WORD
 
 
 class Stalled(Exception):
@@ -29,11 +30,11 @@ class Chain:
         self._session = session = executable.session
         self._queue = queue = session.queue()
         self._arena = executable.new_arena(queue)
-        self._inbox = HostBlock(session, queue, plan.inbox_bytes, shared=True)
+        self._inbox = self._new_box(plan.inbox_bytes)
         inbox = self._inbox.memory.data
         self._lines_arrived = inbox[:4].cast("i")
         self._pieces = [_pieces(slot, inbox) for slot in plan.inputs]
-        self._outbox = self._new_outbox()
+        self._outbox = self._new_box(plan.outbox_bytes)
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
         # Twice the room that the gates need, as a stalled work-group opens that many from its own on.
@@ -57,7 +58,7 @@ class Chain:
         return outputs
 
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
-        """Return the outputs, and each step's median seconds after the level before it. This ends the chain's use."""
+        """Return the outputs and each step's median seconds after the level before. Do not run again after."""
         stamps = np.zeros((runs, 1 + len(self.plan.calls)), np.uint32)
         buffer = cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, stamps[0].nbytes)
         for kernel in (*self._kernels, *self._next_kernels):
@@ -99,22 +100,22 @@ class Chain:
                 for kernel in kernels[1:]:
                     cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes)
                 queue.finish()
-                if outbox.memory[0]:
+                if outbox.memory[_STALL_BYTE] or self._inbox.memory[_STALL_BYTE]:
                     raise Stalled
             except BaseException:
                 arrived[0] = ALL_ARRIVED
                 self._close_gates()
                 queue.finish()
-                outbox.memory[0] = 0
+                outbox.memory[_STALL_BYTE] = self._inbox.memory[_STALL_BYTE] = 0
                 raise
 
     def _close_gates(self) -> None:
         for gates in self._gates:
             clear(self._queue, gates)
 
-    def _new_outbox(self) -> HostBlock:
-        block = HostBlock(self._session, self._queue, self.plan.outbox_bytes, shared=True)
-        block.memory[0] = 0
+    def _new_box(self, nbytes: int) -> HostBlock:
+        block = HostBlock(self._session, self._queue, nbytes, shared=True)
+        block.memory[_STALL_BYTE] = 0
         return block
 
     def _free_loan(self) -> HostBlock | None:
@@ -123,12 +124,12 @@ class Chain:
                 return block
         if len(self._loans) == MOST_LOANS:
             return None
-        self._loans.append(self._new_outbox())
+        self._loans.append(self._new_box(self.plan.outbox_bytes))
         return self._loans[-1]
 
 
 def _pieces(slot: Slot, inbox: memoryview) -> list[tuple[memoryview, slice, int]]:
-    """For each piece of an input: its place in the inbox, its bytes of the input, and the lines filled with it."""
+    """For each piece: its place in the inbox, its bytes of the input, and the lines filled so far."""
     parts = [
         slice(at, min(at + PIECE_BYTES, slot.item_bytes)) for at in range(0, slot.item_bytes, PIECE_BYTES)
     ]

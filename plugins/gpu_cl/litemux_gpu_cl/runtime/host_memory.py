@@ -21,7 +21,8 @@ class HostBlock:
     """Pinned memory. If `shared`, kernels take its `buffer` and use the very bytes that `memory` shows."""
 
     def __init__(self, session: Session, queue: cl.CommandQueue, nbytes: int, shared: bool = False) -> None:
-        if shared and session.target.ptx:
+        self._is_driver_memory = shared and session.target.ptx > 0
+        if self._is_driver_memory:
             self.buffer = _nvidia_host_buffer(session, nbytes)
         else:
             self.buffer = cl.Buffer(
@@ -41,7 +42,8 @@ class HostBlock:
         """Return the memory as an array. The block counts as lent while that or any view of it lives."""
         loan = np.frombuffer(self.memory.data, np.uint8)
         self._loan = weakref.ref(loan)
-        _loans[id(loan)] = loan
+        if self._is_driver_memory:
+            _loans[id(loan)] = loan
         return loan
 
 
@@ -54,13 +56,13 @@ _MAP_FIXED = 0x10
 def _copy_loans() -> None:
     for loan in list(_loans.values()):
         before = loan.ctypes.data % mmap.PAGESIZE
-        start = loan.ctypes.data - before
-        _copies.append((start, ctypes.string_at(start, before + loan.nbytes)))
+        start, nbytes = loan.ctypes.data - before, before + loan.nbytes
+        _copies.append((start, ctypes.string_at(start, nbytes + -nbytes % mmap.PAGESIZE)))
 
 
 def _map_copies() -> None:
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    for start, content in sorted(_copies):
+    for start, content in _copies:
         ctypes.CDLL(None).mmap(
             ctypes.c_void_p(start), ctypes.c_size_t(len(content)), access, flags, -1, ctypes.c_long(0)
         )

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import litemux
+from litemux.testing import Builder, distance
+from litemux_gpu_cl.runtime import batches
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(batches, "MOST_ITEMS", 8)
+    monkeypatch.setattr(batches, "SMALLEST_PIECE", 1024)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_each_item_equals_a_run_of_its_own_though_reshapes_bake_in_batch_1(gpu, executables, dtype):
+    b = Builder()
+    y = b.conv(b.depthwise(b.input((1, 7, 5, 3), dtype)), 6, 3)
+    rows = b.op("RESHAPE", y, [1, 70, 3])
+    data = b.tflite(b.op("CONCATENATION", rows, rows, axis=1), b.op("MEAN", y, [0, 1, 2]))
+    with litemux.load(data, gpu(flush_every=2), strict=True) as model:
+        rng = np.random.default_rng(0)
+        for count in (1, 5, 61):
+            items = [model.inputs[0].sample(rng) for _ in range(count)]
+            joined, means = model.run_batch(np.concatenate(items))
+            streamed = list(model.map(items))
+            for number, item in enumerate(items):
+                alone = model.run(item)
+                assert distance(joined[number : number + 1], alone[0]) < 1e-6
+                assert distance(means[number], alone[1]) < 1e-6
+                assert distance(streamed[number][0], alone[0]) < 1e-6
+    assert max(executable.plan.items for executable in executables) == 8
+
+
+def test_a_bad_index_fails_its_batch_and_no_later_one(gpu):
+    b = Builder()
+    table = b.random((10, 4))
+    data = b.tflite(b.op("GATHER", table, b.input((1, 3), "int32", low=0, high=9)))
+    indices = np.arange(24, dtype=np.int32).reshape(8, 3) % 10
+    with litemux.load(data, gpu(), strict=True) as model:
+        for wrong in (10, -1, 2**31 - 1):
+            with pytest.raises(litemux.InputError, match=r"op 0 \(GATHER\): an index is out of range"):
+                model.run_batch(np.where(np.arange(8)[:, None] == 7, wrong, indices).astype(np.int32))
+            with pytest.raises(litemux.InputError, match="out of range"):
+                model.run(np.int32([[0, wrong, 1]]))
+        np.testing.assert_array_equal(model.run_batch(indices[:5])[0], table.data[indices[:5]])

@@ -1,0 +1,40 @@
+"""The tuner may pick any candidate on any device, so those that this device would not pick are run too."""
+
+import random
+
+import pyopencl as cl
+import pytest
+
+from litemux.testing import Builder
+from litemux_gpu_cl.compiler.assembly import Assembler
+
+SMALL_MOBILE_GPU = {"compute_units": 4, "threads": 64, "local_bytes": 8192, "buffer_bytes": 1 << 27}
+LARGE_GPU = {"compute_units": 132}
+
+
+def layers(dtype):
+    b = Builder()
+    x = b.input((1, 14, 14, 72), dtype)
+    outputs = [b.conv(x, 37, 3, 2), b.op("ADD", x, b.conv(b.depthwise(x), 72)), b.op("MEAN", x, [1, 2])]
+    if dtype == "float32":
+        outputs += [b.depthwise(x, 5), b.op("BATCH_MATMUL", x, x, adj_y=True)]
+    return b, outputs
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("limits", [SMALL_MOBILE_GPU, LARGE_GPU], ids=["small", "large"])
+def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, limits, dtype, seed):
+    def pick(assembler):
+        rng = random.Random(seed)
+        return {key: rng.choice(list(layer.candidates)) for key, layer in assembler.kinds.items()}
+
+    impose(**limits)
+    monkeypatch.setattr(Assembler, "first_choices", pick)
+    builder, outputs = layers(dtype)
+    run_checked(builder, *outputs, bound=1e-5 if dtype == "float32" else 0, single_launch=False)
+    [executable] = executables
+    assert executable.plan.threads <= limits.get("threads", 256)
+    for kernel in (kernel for program in executable.programs for kernel in program.all_kernels()):
+        used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, executable.session.device)
+        assert used <= executable.session.target.local_bytes
