@@ -168,3 +168,9 @@ def test_threads_follow_affinity_quota_and_model(tmp_path, monkeypatch, double, 
     assert cpus.cpu_count() == count
     assert litemux.load(double, "xnnpack").report.options["num_threads"] == 1
     assert litemux.load(convnet[0], "xnnpack").report.options["num_threads"] == min(2, count)
+
+
+def test_auto_makes_up_no_huge_inputs(convnet, monkeypatch):
+    monkeypatch.setattr(trials, "_MOST_ELEMENTS", 1000)
+    report = litemux.load(convnet[0]).report
+    assert (report.backend, report.trials) == ("xnnpack", ())

@@ -1,5 +1,6 @@
 """The measurements behind `auto`, each on runners of its own, so that no model's state is disturbed."""
 
+import math
 import pickle
 import sys
 import time
@@ -24,6 +25,7 @@ from litemux.worker import Worker, WorkerTimeout
 _CPU_SECONDS = 1.0  # after which no further CPU variant starts
 _ALL_SECONDS = 13.0
 _WORTH_A_DEVICE = 0.35e-3  # seconds: a device's copies and launches take most of that
+_MOST_ELEMENTS = 1 << 26
 _WORTH_A_REWRITE = 50e-6
 _BUSY_PREEMPTIONS = 25  # for each CPU and second
 # A later candidate must win by more than the noise.
@@ -43,7 +45,7 @@ def measure(job: Job, candidates: Sequence[Choice]) -> dict[str, Any]:
     on_cpu = [choice for choice in candidates if choice.on_cpu]
     devices = [choice for choice in candidates if not choice.on_cpu]
     preempted = _preemptions()
-    best = None if job.entry.loops or job.shares_state else contest.best_on_cpu(on_cpu)
+    best = contest.best_on_cpu(on_cpu) if _measurable(job) else None
     contest.lasting = _preemptions() - preempted < _BUSY_PREEMPTIONS * cpu_count() * max(contest.elapsed, 0.5)
     winners = [best.choice] if best else []
     for choice in devices:
@@ -66,18 +68,26 @@ def measure(job: Job, candidates: Sequence[Choice]) -> dict[str, Any]:
     }
 
 
+def _measurable(job: Job) -> bool:
+    """A loop may never end on made-up inputs, and huge ones would outlast the trial's time or memory."""
+    elements = sum(math.prod(spec.shape) for spec in (*job.entry.inputs, *job.entry.outputs))
+    return not (job.entry.loops or job.shares_state or elements > _MOST_ELEMENTS)
+
+
 class _Contest:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.inputs = [
-            spec.sample(np.random.default_rng(index)) for index, spec in enumerate(job.entry.inputs)
-        ]
         self.trials: list[Trial] = []
         self.reasons: dict[str, str] = {}
         self.lasting = True
         self._began = time.perf_counter()
         self._expected: Sequence[Array] = ()
         self._has_gpu = False
+
+    @cached_property
+    def inputs(self) -> list[Array]:
+        rng = np.random.default_rng(0)
+        return [spec.sample(rng) for spec in self.job.entry.inputs]
 
     @property
     def elapsed(self) -> float:
