@@ -160,7 +160,7 @@ def _compared_scales(op: Op) -> Iterator[str]:
 
 def _same_arithmetic(op: Op) -> Iterator[str]:
     x, y = op.operands[0].dtype, op.outputs[0].dtype
-    if y.kind not in "fiu" or (x.kind == "f") != (y.kind == "f"):
+    if x != y and not {x.kind, y.kind} <= set("iu"):
         yield f"cannot make {y} from {x}"
 
 
@@ -185,6 +185,11 @@ def _offset_slice(op: Op) -> Iterator[str]:
             yield "reaches outside its input"
 
 
+def _one_per_split(op: Op) -> Iterator[str]:
+    if op.options["num_splits"] != len(op.outputs):
+        yield f"has {len(op.outputs)} outputs for {op.options['num_splits']} splits"
+
+
 def _one_per_axis(op: Op) -> Iterator[str]:
     if len({tensor.shape for tensor in op.operands[1:] if not tensor.dynamic}) > 1:
         yield "has bounds of different lengths"
@@ -197,6 +202,7 @@ for _check, _ops in {
     _compared_scales: _FORMS["T T > B"],
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
+    _one_per_split: "SPLIT SPLIT_V",
     _one_per_axis: "SLICE STRIDED_SLICE",
     _offset_slice: "STRIDED_SLICE",
 }.items():
