@@ -185,6 +185,13 @@ def _offset_slice(op: Op) -> Iterator[str]:
             yield "reaches outside its input"
 
 
+def _unpacked_size(op: Op) -> Iterator[str]:
+    """XNNPACK unpacks a constant into whatever shape the file declares."""
+    x, y = op.operands[0], op.outputs[0]
+    if x.data is not None and y.shape and x.size != y.size:
+        yield f"cannot unpack {list(x.shape)} into {list(y.shape)}"
+
+
 def _one_per_split(op: Op) -> Iterator[str]:
     if op.options["num_splits"] != len(op.outputs):
         yield f"has {len(op.outputs)} outputs for {op.options['num_splits']} splits"
@@ -202,6 +209,7 @@ for _check, _ops in {
     _compared_scales: _FORMS["T T > B"],
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
+    _unpacked_size: "DENSIFY DEQUANTIZE",
     _one_per_split: "SPLIT SPLIT_V",
     _one_per_axis: "SLICE STRIDED_SLICE",
     _offset_slice: "STRIDED_SLICE",
