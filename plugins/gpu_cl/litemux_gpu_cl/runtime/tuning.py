@@ -22,6 +22,7 @@ from litemux_gpu_cl.runtime.devices import Session
 from litemux_gpu_cl.runtime.executable import Executable, link
 from litemux_gpu_cl.runtime.launches import Launches
 
+# NVIDIA's compiler makes machine code for several programs at once. Others gain nothing, or crash.
 BUILD_THREADS = min(4, os.cpu_count() or 1)
 UNHURRIED_BUDGET = 30.0
 CHAIN_RUNS, LAUNCH_RUNS = 25, 5
@@ -111,7 +112,7 @@ class Tuner:
         return min((choice for choice in estimates if choice not in tried), key=promise, default=None)
 
     def _build(self, choices: dict[str, Choice], programs: int = BUILD_THREADS) -> Built:
-        artifact = self._assembler.assemble(choices, programs)
+        artifact = self._assembler.assemble(choices, programs if self._session.target.ptx else 1)
         return artifact, link(self._session, artifact.plan, artifact.sources, artifact.weights)
 
     def _measure(self, built: Built, choices: dict[str, Choice]) -> bool:
