@@ -1,4 +1,4 @@
-"""The five kinds of tensor that every op is lowered to, besides inputs.
+"""The four kinds of tensor that every op is lowered to, besides inputs.
 
 `View` and `Map` say how to get one element from elements of their inputs, so fusing them is inlining.
 `Reduce` and `Matmul` need a whole work-group, so a kernel has at most one: its anchor.
