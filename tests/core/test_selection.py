@@ -94,9 +94,9 @@ def test_auto_measures_once_for_each_set_of_cpus(convnet, monkeypatch):
 
 def test_a_decision_made_on_a_busy_machine_expires(double, monkeypatch):
     monkeypatch.setattr(auto, "_DOUBTFUL_SECONDS", 0)
-    monkeypatch.setattr(trials, "_BUSY_PREEMPTIONS", 0)
+    monkeypatch.setattr(trials, "_BUSY_CORES", -(10**9))
     busy = litemux.load(double).report.trials
-    monkeypatch.setattr(trials, "_BUSY_PREEMPTIONS", 10**9)
+    monkeypatch.setattr(trials, "_BUSY_CORES", 10**9)
     assert busy != litemux.load(double).report.trials == litemux.load(double).report.trials
 
 

@@ -17,7 +17,7 @@ from litemux.registry import probe, registry
 from litemux.source import Source
 
 _SECONDS = 0.1
-_ENOUGH_RUNS = 40
+_MOST_RUNS = 200
 _TOO_SLOW_TO_REPEAT = 0.5
 
 Measurement = tuple[float, Sequence[Array], str]  # seconds for a call, the first call's outputs, the device
@@ -39,7 +39,7 @@ def time_choice(job: Job, choice: Choice, inputs: Sequence[Array], to_beat: floa
 def _repeat(plan: Plan, inputs: Sequence[Array], to_beat: float) -> list[float]:
     times: list[float] = []
     spent = 0.0
-    while spent < (_SECONDS if len(times) < _ENOUGH_RUNS else _SECONDS / 10):
+    while spent < _SECONDS and len(times) < _MOST_RUNS:
         began = time.perf_counter()
         plan.run(inputs)
         times.append(time.perf_counter() - began)

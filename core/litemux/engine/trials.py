@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -16,7 +15,7 @@ from litemux.engine.stopwatch import DeviceTrial, time_choice
 from litemux.errors import DeviceError, LitemuxError, Unavailable
 from litemux.graph.ir import Array
 from litemux.graph.oracle import MODEL_BOUND, distance, model_bounds, model_gaps, oracle
-from litemux.plugin.cpus import cpu_count
+from litemux.plugin.cpus import allowed_cpus, cpu_count, foreign_cpu_seconds
 from litemux.plugin.options import portable
 from litemux.registry import registry
 from litemux.report import Trial
@@ -27,7 +26,7 @@ _ALL_SECONDS = 13.0
 _WORTH_A_DEVICE = 0.35e-3  # seconds: a device's copies and launches take most of that
 _MOST_ELEMENTS = 1 << 26
 _WORTH_A_REWRITE = 50e-6
-_BUSY_PREEMPTIONS = 25  # for each CPU and second
+_BUSY_CORES = 0.25  # of those that the process could use, taken by others
 # A later candidate must win by more than the noise.
 _CPU_MARGIN, _DEVICE_MARGIN = 0.97, 0.9
 
@@ -44,9 +43,10 @@ def measure(job: Job, candidates: Sequence[Choice]) -> dict[str, Any]:
     contest = _Contest(job)
     on_cpu = [choice for choice in candidates if choice.on_cpu]
     devices = [choice for choice in candidates if not choice.on_cpu]
-    preempted = _preemptions()
+    taken = foreign_cpu_seconds()
     best = contest.best_on_cpu(on_cpu) if _measurable(job) else None
-    contest.lasting = _preemptions() - preempted < _BUSY_PREEMPTIONS * cpu_count() * max(contest.elapsed, 0.5)
+    unneeded = len(allowed_cpus()) - cpu_count()
+    contest.lasting = foreign_cpu_seconds() - taken < (unneeded + _BUSY_CORES) * max(contest.elapsed, 0.2)
     winners = [best.choice] if best else []
     for choice in devices:
         if best is None:
@@ -139,6 +139,9 @@ class _Contest:
             self.reasons.setdefault(choice.backend.name, "no time was left to measure it")
             return best
         result = self._on_cpu(choice, best.seconds)
+        if result and result.seconds < best.seconds and choice.rewrite == best.choice.rewrite:
+            # The likelier candidate lost. A moment's disturbance is enough for that, so it gets a rematch.
+            best = min(best, self._on_cpu(best.choice) or best, key=lambda found: found.seconds)
         return result if result and self.beats(result, best, _CPU_MARGIN) else best
 
     def _on_cpu(self, choice: Choice, to_beat: float = float("inf")) -> _Result | None:
@@ -195,12 +198,3 @@ class _Contest:
         job = self.job
         expected = oracle(job.graph, self.inputs, job.numpy_ops)
         return expected, model_bounds(job.graph, self.inputs, expected, job.numpy_ops)
-
-
-def _preemptions() -> int:
-    """How often other programs have taken a CPU from this one."""
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import platform
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -30,6 +31,19 @@ def cpu_model() -> str:
 def cpu_count() -> int:
     """The CPUs that the process may run on, or fewer under a container's quota."""
     return max(1, math.floor(min([len(allowed_cpus()), *_quotas()])))
+
+
+def foreign_cpu_seconds() -> float:
+    """A clock of the time that other programs spend on this process's CPUs. It stands still off Linux."""
+    try:
+        rows = [
+            line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu")
+        ]
+    except OSError:
+        return 0.0
+    ours = {f"cpu{cpu}" for cpu in allowed_cpus()}
+    busy = sum(int(ticks) for row in rows if row[0] in ours for ticks in (*row[1:4], *row[6:9]))
+    return busy / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 def _quotas() -> list[float]:
