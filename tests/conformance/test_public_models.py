@@ -23,7 +23,10 @@ QUICK = 100_000  # bytes; the reference kernels are slow, and so is building ker
 
 def faults(path, name, backend):
     inputs = None
-    if path.stem == "litert_dynamic_shapes":  # an input's value sets a shape, and XNNPACK fails on 0
+    if (path.stem, name) == (
+        "litert_dynamic_shapes",
+        "xnnpack",
+    ):  # an input's value sets a shape, and XNNPACK fails on 0
         inputs = [np.ones(spec.shape, spec.dtype) for spec in open_model(path).entries[0].inputs]
     (verdict,) = check(path, [backend], inputs)
     missing = next((text for word, text in MISSING.items() if word in path.stem), None)

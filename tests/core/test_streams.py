@@ -9,6 +9,7 @@ import pytest
 
 import litemux
 from litemux import ClosedError, InputError
+from litemux.engine import executor
 from litemux.testing import Builder
 
 BATCHING = {"name": "fake", "batching": True}
@@ -178,3 +179,35 @@ def test_an_interrupt_stops_a_stream_and_spares_the_model(fake, double):
     assert list(stream) == []
     assert halved(model.submit(frame(3)).result()) == 3
     assert fake.runners[0].calls == 2
+
+
+def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_item(fake, monkeypatch):
+    monkeypatch.setattr(executor, "_LARGEST_BATCH", 2)
+    builder = Builder()
+    gather = builder.op(
+        "GATHER", np.arange(40, dtype=np.float32), builder.input((1,), "int32", low=0, high=2)
+    )
+    items = [np.int32([index]) for index in range(40)]
+    items[9], items[17], items[24] = np.int32([99]), None, "junk"
+    stream, found = litemux.load(builder.tflite(gather), BATCHING).map(items), []
+    for index in range(40):
+        try:
+            result = next(stream)
+            found.append(result and (result.index, result[0].item()))
+        except InputError as error:
+            found.append(error.__notes__ == [f"in item {index} of the stream"])
+    assert found == [{9: True, 17: None, 24: True}.get(index, (index, index)) for index in range(40)]
+    assert next(stream, "end") == "end"
+    assert fake.runners[0].batches.count(8) == 3
+
+
+def test_closing_ends_a_stream_of_blocks(fake, double):
+    model = litemux.load(double, BATCHING)
+    stopped, orphaned = (model.map([frame(value) for value in range(9000)]) for _ in range(2))
+    assert halved(next(stopped)) == 0
+    stopped.close()
+    assert list(stopped) == []
+    model.close()
+    with pytest.raises(ClosedError):
+        next(orphaned)
+    assert list(orphaned) == []

@@ -1,5 +1,6 @@
 """The one executor: threads that take waiting requests to a pool's runners, singly or in batches."""
 
+import itertools
 import math
 import os
 import threading
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from litemux.engine.engine import Engine
-from litemux.engine.pool import item
+from litemux.engine.pool import SMALLEST_BATCH, Columns, item
 from litemux.errors import ClosedError
 from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
@@ -23,6 +24,7 @@ _IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds 
 _CLOSE_SECONDS = 10
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 512
+_LINGER_SECONDS, _MOST_LINGERS = 0.0005, 20
 _SMALLEST_WINDOW = 8
 _FLOPS_WORTH_A_THREAD = 1_000_000
 
@@ -103,6 +105,17 @@ class FutureRequest(Request):
             self.future.set_exception(error)
         else:
             self.future.set_result(Outputs(outputs, self.specs))
+
+
+class BlockRequest(Request):
+    """Many items to run as one batch. If that fails, `columns` stays None."""
+
+    __slots__ = ("columns", "items")
+
+    def __init__(self, items: Sequence[Sequence[Array]]) -> None:
+        super().__init__((), copied=False)
+        self.items = items
+        self.columns: Columns | None = None
 
 
 class Executor:
@@ -194,8 +207,7 @@ class Executor:
                 self._idle -= 1
                 if not woken:
                     break
-            most = pace.batch(self._queue[0].inputs) if self._queue else 0
-            requests = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
+            requests = self._next_batch(pace) if self._queue else []
             self._has_room.notify(len(requests))
             if not requests:
                 self._threads.discard(threading.current_thread())
@@ -203,13 +215,31 @@ class Executor:
                     self._spare, self._pace = [], None
             return requests
 
+    def _next_batch(self, pace: Pace) -> list[Request]:
+        most, seen = pace.batch(self._queue[0].inputs), SMALLEST_BATCH - 1
+        # While requests pour in, a larger batch is worth a short wait: small ones would starve the sender.
+        for _ in range(_MOST_LINGERS):
+            if not seen < len(self._queue) < most:
+                break
+            seen = len(self._queue)
+            self._has_room.wait(_LINGER_SECONDS)
+        waiting = itertools.islice(self._queue, most)
+        count = len(list(itertools.takewhile(lambda request: not isinstance(request, BlockRequest), waiting)))
+        return [self._queue.popleft() for _ in range(count or min(len(self._queue), 1))]
+
+    def _run_together(self, items: Sequence[Sequence[Array]]) -> Columns | None:
+        inputs = list(zip(*items, strict=True))
+        if len(items) > 1 and all(len({array.shape for array in column}) == 1 for column in inputs):
+            with suppress(Exception):  # they run singly instead, so that an error reaches only its own item
+                return self._engine.run_items(inputs, len(items))
+        return None
+
     def _serve(self, requests: list[Request]) -> None:
-        columns = None
-        if len(requests) > 1:
-            inputs = list(zip(*(request.inputs for request in requests), strict=True))
-            if all(len({array.shape for array in column}) == 1 for column in inputs):
-                with suppress(Exception):  # run singly instead, so that an error reaches only its own item
-                    columns = self._engine.run_items(inputs, len(requests))
+        if requests and isinstance(block := requests[0], BlockRequest):
+            block.columns = self._run_together(block.items)
+            block.finish(None)
+            return
+        columns = self._run_together([request.inputs for request in requests]) if len(requests) > 1 else None
         for index, request in enumerate(requests):
             outputs = error = None
             try:

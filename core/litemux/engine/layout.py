@@ -21,6 +21,7 @@ class Step:
     inputs: list[int]
     outputs: list[int]
     flops: int
+    dynamic: bool  # some of its shapes depend on values
     ops: list[tuple[list[int], str | None]]  # each one's sources, and why the backend does not run it
 
 
@@ -90,7 +91,15 @@ def lay_out(job: Job, choice: Choice, shapes: Shapes, device: str) -> Layout:
 
     def step(index: int, found: dict[str, Any]) -> Step:
         graph = DeferredGraph(job, found, stored["whole"], lambda: placed()[1][index].graph)
-        return Step(found["role"], graph, found["inputs"], found["outputs"], found["flops"], found["ops"])
+        return Step(
+            found["role"],
+            graph,
+            found["inputs"],
+            found["outputs"],
+            found["flops"],
+            found["dynamic"],
+            found["ops"],
+        )
 
     steps = [step(index, found) for index, found in enumerate(stored["steps"])]
     return Layout(steps, stored["outputs"], tuple(map(tuple, stored["output_shapes"])), stored["whole"])
@@ -109,6 +118,7 @@ def _describe(job: Job, graph: Graph, pieces: list[Any], places: Any) -> dict[st
             "inputs": [number[tensor] for tensor in piece.graph.inputs],
             "outputs": [number[tensor] for tensor in piece.graph.outputs],
             "flops": total_flops(piece.graph.all_ops()),
+            "dynamic": any(tensor.dynamic for tensor in piece.graph.tensors()),
             "ops": [(op.sources, places[op][1] if op in places else None) for op in piece.graph.ops],
         }
         for piece in pieces

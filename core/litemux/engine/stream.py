@@ -4,17 +4,22 @@ import contextvars
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from litemux.arrays import fit_all
+from litemux.engine.blocks import Blocks, Result
 from litemux.engine.executor import Executor, Request
 from litemux.errors import ClosedError, InputError, LitemuxError
+from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
 
 _CLOSE_CHECK_SECONDS = 0.1
+# What these hold is there already: it cannot block, and no camera writes into it.
+_AT_HAND = (list, tuple, np.ndarray)
 
 
 class Stream:
@@ -29,7 +34,12 @@ class Stream:
         latest: bool,
     ) -> None:
         self._outputs = outputs
-        self._reader = _Reader(executor, inputs, items, latest)
+        fit = partial(_fit, inputs)
+        self._reader: _Reader | Blocks
+        if isinstance(items, _AT_HAND) and not latest and executor.pace().batches:
+            self._reader = Blocks(executor, fit, items, partial(_Reader, executor, fit, latest=False))  # type: ignore[arg-type]
+        else:
+            self._reader = _Reader(executor, fit, items, latest=latest)
         weakref.finalize(self, self._reader.stop).atexit = False
 
     @property
@@ -42,14 +52,16 @@ class Stream:
 
     def __next__(self) -> Any:
         try:
-            index, request = self._reader.take()
+            index, outputs, error = self._reader.take()
         except KeyboardInterrupt:
             self.close()
             raise
-        if request.error:
-            request.error.add_note(f"in item {index} of the stream")
-            raise request.error
-        return None if request.outputs is None else Outputs(request.outputs, self._outputs, index)
+        if error:
+            if isinstance(error, ClosedError):
+                self.close()
+            error.add_note(f"in item {index} of the stream")
+            raise error
+        return None if outputs is None else Outputs(outputs, self._outputs, index)
 
     def close(self) -> None:
         """Stop reading, and drop the items that have not run."""
@@ -66,24 +78,29 @@ class _Reader:
     """Reads a source that may block on a thread of its own, so that no ready result waits for it."""
 
     def __init__(
-        self, executor: Executor, specs: Sequence[TensorSpec], items: Iterable[Any], latest: bool
+        self,
+        executor: Executor,
+        fit: Callable[[Any], Sequence[Array]],
+        items: Iterable[Any],
+        first: int = 0,
+        *,
+        latest: bool,
     ) -> None:
         self.dropped = 0
         self._executor = executor
-        self._specs = specs
+        self._fit = fit
         self._latest = latest
         self._pace = executor.pace()
         self._window = self._pace.window(())
-        # What a list holds is there already: it cannot block, and no camera writes into it.
-        self._at_hand = isinstance(items, list | tuple | np.ndarray) and not latest
-        self._items: Iterator[tuple[int, Any]] = enumerate(items)
+        self._at_hand = isinstance(items, _AT_HAND) and not latest
+        self._items: Iterator[tuple[int, Any]] = enumerate(items, first)
         self._pending: deque[tuple[int, Request]] = deque()
         self._newest: tuple[int, Request] | None = None
         self._lock = threading.RLock()  # a finalizer may stop the reader from any line
         self._changed = threading.Condition(self._lock)
         self._started = self._ended = self._stopped = False
 
-    def take(self) -> tuple[int, Request]:
+    def take(self) -> Result:
         if self._at_hand:
             self._top_up()
         elif not self._started:
@@ -106,14 +123,12 @@ class _Reader:
             if self._stopped:
                 raise StopIteration
             self._pending.popleft()
-            if isinstance(request.error, ClosedError):
-                self.stop()
-            elif self._newest:
+            if self._newest:
                 newest, self._newest = self._newest, None
                 self._launch(*newest)
             elif len(self._pending) <= self._window // 2:
                 self._changed.notify_all()
-        return index, request
+        return index, request.outputs, request.error
 
     def stop(self) -> None:
         with self._lock:
@@ -172,9 +187,8 @@ class _Reader:
     def _request(self, item: Any) -> Request:
         error = None
         if item is not None:
-            several = isinstance(item, list | tuple) and (len(self._specs) != 1 or _wraps_one_array(item))
             try:
-                inputs = fit_all(self._specs, item if several else (item,))
+                inputs = self._fit(item)
             except InputError as refusal:
                 error = refusal
             else:
@@ -191,6 +205,11 @@ class _Reader:
             except LitemuxError as error:
                 request.finish(None, error)
         self._pending.append((index, request))
+
+
+def _fit(specs: Sequence[TensorSpec], item: Any) -> Sequence[Array]:
+    several = isinstance(item, list | tuple) and (len(specs) != 1 or _wraps_one_array(item))
+    return fit_all(specs, item if several else (item,))
 
 
 def _wraps_one_array(item: Sequence[Any]) -> bool:
