@@ -125,3 +125,26 @@ def test_converter_s_transposes_cancel_in_a_real_model(test_data, name):
     assert sum(op.type == "TRANSPOSE" for op in result.ops) <= 8
     x = Builder().random(graph.inputs[0].shape, low=0, high=255).data
     np.testing.assert_equal(*(run_reference(g, [x], kernels="builtin") for g in (result, graph)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(
+    ("phases", "slices_left"),
+    [("00 10 01 11", 0), ("00 01 10 11", 0), ("00 11 01 10", 4), ("00 01 10 10", 4)],
+)
+def test_slices_that_cover_a_grid_in_order_become_one_transpose(dtype, phases, slices_left):
+    b = Builder()
+    x = b.input((1, 3, 8, 6), dtype)
+    starts = [[0, 0, int(y), int(z)] for y, z in phases.split()]
+    joined = b.op(
+        "CONCATENATION", *(b.op("STRIDED_SLICE", x, at, x.shape, [1, 1, 2, 2]) for at in starts), axis=1
+    )
+    types = rewritten(b, b.conv(b.op("TRANSPOSE", joined, TO_LAST), 4))
+    assert (types.count("STRIDED_SLICE"), types.count("TRANSPOSE")) == (slices_left, 1)
+
+
+def test_transposes_cancel_across_flattened_heads():
+    b = Builder()
+    heads = [b.op("RESHAPE", b.op("TRANSPOSE", b.input((1, n, 3, 5)), TO_FIRST), [1, 5, -1]) for n in (2, 4)]
+    joined = b.op("TRANSPOSE", b.op("CONCATENATION", *heads, axis=2), [0, 2, 1])
+    assert "TRANSPOSE" not in rewritten(b, joined)

@@ -1,7 +1,7 @@
 """Rewrites that make a static graph cheaper. Quantized results stay identical."""
 
 from litemux.graph.ir import Graph
-from litemux.graph.rewrites import folding, simplify, transposes
+from litemux.graph.rewrites import folding, phases, simplify, transposes
 from litemux.graph.rewrites.engine import Rule, rewrite
 
 RULES: list[Rule] = [
@@ -12,16 +12,17 @@ RULES: list[Rule] = [
     folding.fold_scale_or_shift,
     folding.fold_activation,
 ]
+SINKING_RULES: list[Rule] = [transposes.sink_transpose, transposes.sink_past_merge, phases.join_phases]
 
 
 def optimize(graph: Graph) -> Graph:
     """Take a graph from `resolve`, and return one with the same inputs and outputs."""
     plain = rewrite(graph, RULES)
-    if not _transposed_bytes(plain):
+    if not _shuffled_bytes(plain):
         return plain
     # Sinking a transpose pays only if it meets its inverse further on.
-    return min(plain, rewrite(plain, [*RULES, transposes.sink_transpose]), key=_transposed_bytes)
+    return min(plain, rewrite(plain, [*RULES, *SINKING_RULES]), key=_shuffled_bytes)
 
 
-def _transposed_bytes(graph: Graph) -> int:
-    return sum(op.outputs[0].nbytes for op in graph.ops if op.type == "TRANSPOSE")
+def _shuffled_bytes(graph: Graph) -> int:
+    return sum(op.outputs[0].nbytes for op in graph.ops if op.type in ("TRANSPOSE", "STRIDED_SLICE"))

@@ -26,13 +26,13 @@ _PER_AXIS = {
 _NAMES_AXES = {"SPLIT": [0], "SPLIT_V": [2]} | {name: [1] for name in (*_REDUCTIONS, "CUMSUM")}
 
 
-def _order(transpose: Op | None) -> Order | None:
-    if transpose and (order := transpose.value(1)) is not None and keeps_encoding(transpose):
+def _order(op: Op | None) -> Order | None:
+    if op and (order := op.value(1)) is not None and keeps_encoding(op):
         return [axis % order.size for axis in order.tolist()]
     return None
 
 
-def _transpose(source: Tensor, order: Sequence[int], result: Tensor, sources: tuple[int, ...]) -> Op:
+def transpose(source: Tensor, order: Sequence[int], result: Tensor, sources: tuple[int, ...]) -> Op:
     return Op("TRANSPOSE", [source, constant("order", np.array(order, np.int32))], [result], sources=sources)
 
 
@@ -44,7 +44,7 @@ def merge_transposes(op: Op, upstream: Upstream) -> list[Op] | None:
     first = upstream.producer(op.inputs[0], "TRANSPOSE") if op.type == "TRANSPOSE" else None
     if first and (inner := _order(first)) and (outer := _order(op)):
         order = [inner[axis] for axis in outer]
-        return [_transpose(first.operands[0], order, op.outputs[0], merged_sources(first, op))]
+        return [transpose(first.operands[0], order, op.outputs[0], merged_sources(first, op))]
     return None
 
 
@@ -79,8 +79,21 @@ def sink_transpose(op: Op, upstream: Upstream) -> list[Op] | None:
     if not order:  # all axes were reduced
         return [replace(moved, outputs=op.outputs)]
     sources = merged_sources(*feeders)[:1]
-    after = [_transpose(new, order, old, sources) for new, old in zip(moved.outputs, op.outputs, strict=True)]
+    after = [transpose(new, order, old, sources) for new, old in zip(moved.outputs, op.outputs, strict=True)]
     return [*before, moved, *after]
+
+
+def sink_past_merge(op: Op, upstream: Upstream) -> list[Op] | None:
+    """Likewise for a reshape that joins the two last axes, if they were neighbours before the transpose."""
+    feeder = upstream.producer(op.inputs[0], "TRANSPOSE") if op.type == "RESHAPE" else None
+    if not feeder or not (order := _order(feeder)) or order[-2:] != [order[-1] - 1, order[-1]]:
+        return None
+    result, (*kept, rows, columns) = op.outputs[0], op.operands[0].shape
+    if result.shape != (*kept, rows * columns) or not keeps_encoding(op):
+        return None
+    order = [axis - (axis > order[-1]) for axis in order[:-1]]
+    merged = replace(result, shape=tuple(result.shape[i] for i in _inverse(order)), index=-1)
+    return [reshape(feeder.operands[0], merged, op.sources), transpose(merged, order, result, feeder.sources)]
 
 
 def _untransposed(tensor: Tensor, order: Order, upstream: Upstream, before: list[Op]) -> Tensor | None:
