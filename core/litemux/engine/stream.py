@@ -53,7 +53,7 @@ class Stream:
     def __next__(self) -> Any:
         try:
             index, outputs, error = self._reader.take()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, ClosedError):
             self.close()
             raise
         if error:
