@@ -48,3 +48,26 @@ def test_a_very_long_elementwise_chain_is_cut_into_steps(launches):
     for _ in range(150):
         x = b.op("SIN", b.op("ADD", x, np.float32(0.25)))
     assert 1 < launches(b, x) < 12
+
+
+def test_shuffles_whose_indices_do_not_simplify_take_no_exponential_time(launches):
+    b = Builder()
+    x = b.input((5, 7, 11))
+    for _ in range(25):
+        x = b.op("RESHAPE", b.op("TRANSPOSE", x, [2, 0, 1]), [5, 7, 11])
+    assert launches(b, x) <= 2
+
+
+def test_an_epilogue_stops_before_a_read_at_another_index(launches):
+    b = Builder()
+    y = b.dense(b.input((6, 5)), 6)
+    assert launches(b, b.op("ADD", y, b.op("TRANSPOSE", y, [1, 0]))) == 2
+
+
+def test_no_kernel_takes_more_arguments_than_opencl_promises(run_checked, executables):
+    b = Builder()
+    parts = sums = [b.input((4,)) for _ in range(256)]
+    while len(sums) > 1:
+        sums = [b.op("ADD", *sums[at : at + 2]) for at in range(0, len(sums), 2)]
+    run_checked(b, b.op("CONCATENATION", *parts), *sums, single_launch=False)
+    assert max(3 * 8 + 4 * len(call.offsets) for call in executables[-1].plan.calls) <= 1024

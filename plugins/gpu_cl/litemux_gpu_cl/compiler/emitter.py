@@ -10,15 +10,18 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from litemux_gpu_cl.compiler.index import (
     ZERO,
+    Atom,
     Condition,
     Coordinates,
     Index,
+    Terms,
     flatten,
     outside_checks,
     variable,
@@ -29,16 +32,16 @@ VECTOR_BYTES = 16
 # The arena starts with one vector of each byte value. Pointing an out-of-range load there pads for free.
 FILL_BYTES = 256 * VECTOR_BYTES
 
-_STORED_TYPES = {
-    "float32": "float",
-    "float16": "ushort",
-    "bool": "uchar",
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long",
-    "complex64": "long",  # moved as its bits
+STORED_TYPES: dict[DType, str] = {
+    np.dtype("float32"): "float",
+    np.dtype("float16"): "ushort",
+    np.dtype("bool"): "uchar",
+    np.dtype("int8"): "char",
+    np.dtype("uint8"): "uchar",
+    np.dtype("int16"): "short",
+    np.dtype("int32"): "int",
+    np.dtype("int64"): "long",
+    np.dtype("complex64"): "long",  # moved as its bits
 }
 _NAME = re.compile(r"\b(?:v\d+|sum)\b")
 
@@ -47,7 +50,7 @@ NO_CHECKS: Checks = frozenset()
 
 
 def is_storable(dtype: DType) -> bool:
-    return dtype.name in _STORED_TYPES
+    return dtype in STORED_TYPES
 
 
 def value_type(dtype: DType) -> str:
@@ -72,6 +75,18 @@ def literal(value: float, dtype: DType) -> str:
         else "INFINITY"
     )
     return f"(-{text})" if math.copysign(1, value) < 0 else text
+
+
+@lru_cache
+def _repeated_byte(value: float, dtype: DType) -> int | None:
+    with np.errstate(over="ignore"):
+        pattern = set(np.array(value, dtype).tobytes())
+    return pattern.pop() if len(pattern) == 1 else None
+
+
+def _index_type(index: Index) -> str:
+    """A tensor that is never stored, such as the windows of a large picture, can outgrow 32 bits."""
+    return "int" if index.high - index.low < 2**31 else "long"
 
 
 class Place(NamedTuple):
@@ -130,6 +145,7 @@ class Block:
         self.loads: dict[str, Load] = {}
         self.reads: dict[object, str] = {}
         self._names: dict[Line, str] = {}
+        self._sums: dict[Terms, str] = {}
 
     def let(self, c_type: str, expression: str) -> str:
         line = Line(c_type, expression)
@@ -139,18 +155,20 @@ class Block:
         return name
 
     def index(self, index: Index) -> str:
-        terms = []
-        for atom, factor in index.terms:
-            name = atom.key
-            if division := atom.division:
-                name = self.let(
-                    "int", f"(uint)({self.index(division.operand)}) {division.operator} {division.divisor}u"
-                )
-            terms.append(name if factor == 1 else f"{name} * {factor}")
-        if not terms:
+        if not index.terms:
             return str(index.constant)
-        name = self.let("int", " + ".join(terms))
+        if (name := self._sums.get(index.terms)) is None:
+            c_type = _index_type(index)
+            cast = "(long)" * (c_type == "long")
+            terms = (cast + self._atom(atom) + f" * {factor}" * (factor != 1) for atom, factor in index.terms)
+            name = self._sums[index.terms] = self.let(c_type, " + ".join(terms))
         return f"{name} + {index.constant}" if index.constant else name
+
+    def _atom(self, atom: Atom) -> str:
+        if not (division := atom.division):
+            return atom.key
+        c_type, operand = _index_type(division.operand), self.index(division.operand)
+        return self.let(c_type, f"(u{c_type})({operand}) {division.operator} {division.divisor}u")
 
     def test(self, checks: Checks) -> str:
         tests = sorted(
@@ -165,7 +183,7 @@ class Block:
         """The address of the vector at `flat`, or of vector number `spare` where `checks` fail."""
         buffer, dtype = self.place(node)
         vectors = flat // lanes
-        base = f"(__global {vector_type(_STORED_TYPES[dtype.name], lanes)} *){buffer}"
+        base = f"(__global {vector_type(STORED_TYPES[dtype], lanes)} *){buffer}"
         position = (
             f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(vectors - vectors.constant)}"
         )
@@ -185,7 +203,7 @@ class Block:
             return Store(
                 "uint4", f"(__global uint4 *)({address})", self.let("uint4", f"*(__global uint4 *)({source})")
             )
-        scalar = _STORED_TYPES[dtype.name]
+        scalar = STORED_TYPES[dtype]
         parts = ", ".join(f"to_half({v})" if dtype == FLOAT16 else f"({scalar}){v}" for v in values)
         c_type = vector_type(scalar, len(values))
         return Store(c_type, address, f"({c_type})({parts})")
@@ -280,12 +298,11 @@ class Cursor:
             flat = flatten((self.item, flat), (block.function.items, node.size))
             checks |= outside_checks([self.item], (block.function.items,))
         lanes = math.gcd(flat.stride, block.lanes, VECTOR_BYTES // dtype.itemsize)
-        pattern = set(np.array(fill or 0, dtype).tobytes())
-        has_spare = buffer == "arena" and len(pattern) == 1
-        spare = pattern.pop() * VECTOR_BYTES // (dtype.itemsize * lanes) if has_spare else 0
+        byte = _repeated_byte(fill or 0, dtype) if buffer == "arena" else None
+        has_spare, spare = byte is not None, (byte or 0) * VECTOR_BYTES // (dtype.itemsize * lanes)
         lane = flat.constant % lanes
         address = block.element(node, flat - lane, lanes, checks, str(spare))
-        vector = block.let(vector_type(_STORED_TYPES[dtype.name], lanes), f"*({address})")
+        vector = block.let(vector_type(STORED_TYPES[dtype], lanes), f"*({address})")
         value = vector if lanes == 1 else f"{vector}.s{lane:x}"
         if dtype == FLOAT16:
             value = self.let(dtype, f"from_half({value})")

@@ -10,6 +10,8 @@ from litemux_gpu_cl.compiler.nodes import Constant, Input, Map, Matmul, Node, Re
 
 # These bound a kernel's source, in instructions per element and in nested nodes.
 MAX_CODE, MAX_DEPTH = 220, 40
+# Each tensor that a kernel reads is an argument, and OpenCL promises room for only about 250.
+MAX_OPERANDS = 64
 LOAD_WEIGHT = 2
 # Storing a node costs about this many instructions per element, and this many more for the extra step.
 STORE_WEIGHT, STEP_WEIGHT = 6, 1_000_000
@@ -52,6 +54,7 @@ def fuse(outputs: Sequence[Node], pinned: Sequence[Node], items: int) -> list[La
         if node in stored:
             uses[node] = {node: Use(node.size)}
         _pass_on(node, uses)
+    _limit_operands(order, stored, in_epilogue)
     return [
         Layer(node, anchors.get(node), _separable_operand(anchors.get(node), stored, uses))
         for node in order
@@ -136,6 +139,20 @@ def _pass_on(node: Node, uses: dict[Node, dict[object, Use]]) -> None:
                 uses[operand][site, node, position] = Use(
                     use.evaluations * taps, use.copies * taps, use.depth + 1
                 )
+
+
+def _limit_operands(order: Sequence[Node], stored: set[Node], in_epilogue: set[Node]) -> None:
+    """Store the inputs of each node that would otherwise read too many tensors."""
+    fused_reads: dict[Node, set[Node]] = {}
+
+    def reads(node: Node) -> set[Node]:
+        return set().union(*({n} if n in stored else fused_reads[n] for n in node.inputs))
+
+    for node in order:
+        if isinstance(node, Map) and len(reads(node)) > MAX_OPERANDS:
+            stored.update(n for n in node.inputs if n.inputs and n not in in_epilogue)
+        is_loaded = isinstance(node, Input) or (isinstance(node, Constant) and not node.is_uniform)
+        fused_reads[node] = {node} if is_loaded else reads(node)
 
 
 def _separable_operand(

@@ -68,13 +68,15 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return Index(self.terms, self.constant + other)
+            return Index(self.terms, self.constant + other) if other else self
         return Index(_merge((*self.terms, *other.terms)), self.constant + other.constant)
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
         terms = tuple((atom, old * factor) for atom, old in self.terms if factor)
         return Index(terms, self.constant * factor)
 
@@ -107,11 +109,8 @@ def variable(name: str, size: int) -> Index:
 
 def outside_checks(coordinates: Sequence[Index], shape: Shape) -> frozenset[Condition]:
     """Return what must hold for the coordinates to lie in `shape`, less what their ranges prove."""
-    return frozenset(
-        _within(index, size)
-        for index, size in zip(coordinates, shape, strict=True)
-        if index.low < 0 or index.high >= size
-    )
+    pairs = zip(coordinates, shape, strict=True)
+    return frozenset([_within(index, size) for index, size in pairs if index.low < 0 or index.high >= size])
 
 
 @lru_cache(1 << 14)
@@ -125,6 +124,7 @@ def flatten(coordinates: Coordinates, shape: Shape) -> Index:
     return _rejoin(Index(_merge(terms), constant))
 
 
+@lru_cache(1 << 14)
 def unflatten(flat: Index, shape: Shape) -> Coordinates:
     """The inverse of `flatten`. An index past the end shows in the first coordinate."""
     coordinates = []

@@ -48,7 +48,9 @@ class Constant(Node):
     def __init__(self, data: Array) -> None:
         super().__init__(data.shape, data.dtype)
         self.data = data
-        self.is_uniform = bool(data.flat[0] == data.flat[-1] and (data == data.flat[0]).all())
+        bits = data.view(f"u{data.itemsize}")  # as 0.0 equals -0.0
+        has_literal = data.dtype.kind != "c"
+        self.is_uniform = has_literal and bool(bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all())
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -17,6 +17,8 @@ UNROLLED_TAPS = 49
 # One work-group is slow on a long reduction, so one with few results is done in two steps.
 LONG_REDUCTION, FEW_RESULTS, PART_LENGTH = 2048, 4096, 256
 CALL_WEIGHT = 4
+# Every element of a concatenation looks at all its parts.
+MOST_PARTS = 32
 
 
 def as_node(operand: Operand) -> Node:
@@ -107,6 +109,8 @@ def broadcast(node: Node, shape: Shape) -> Node:
 
 
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
+    while len(parts) > MOST_PARTS:
+        parts = [concatenate(parts[at : at + MOST_PARTS], axis) for at in range(0, len(parts), MOST_PARTS)]
     first = parts[0]
     axis %= len(first.shape)
     starts = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()

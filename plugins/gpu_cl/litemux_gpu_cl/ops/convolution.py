@@ -1,11 +1,14 @@
 """Dense, depthwise and transposed convolutions."""
 
+import math
+from collections.abc import Sequence
+
 from litemux.plugin import Tensor
 from litemux_gpu_cl.compiler.lowering import Operation, lowers
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.tensors import pad_axis, reshape, strided, transpose, view
 from litemux_gpu_cl.ops.products import Product
-from litemux_gpu_cl.ops.quantization import FLOAT
+from litemux_gpu_cl.ops.quantization import FLOAT, require_float
 from litemux_gpu_cl.ops.window import Sweep, sweeps, windows
 
 WEIGHTED = "float32, int8, uint8; dynamic-range and int4 weights"
@@ -14,7 +17,15 @@ WEIGHTED = "float32, int8, uint8; dynamic-range and int4 weights"
 @lowers("CONV_2D", types=WEIGHTED)
 def conv(o: Operation) -> Node:
     product = Product(o, rows=o.tensor(0).shape[0], symmetric=_has_one_scale(o.tensor(1)))
-    return product.finish(_convolve(product, product.weights, *sweeps(o, product.weights.shape[1:3])))
+    return product.finish(_convolve(product, product.weights, sweeps(o, product.weights.shape[1:3])))
+
+
+@lowers("CONV_3D", types=FLOAT)
+def conv_3d(o: Operation) -> Node:
+    require_float(o.tensor(1))
+    product = Product(o)
+    weights = transpose(product.weights, (4, 0, 1, 2, 3))
+    return product.finish(_convolve(product, weights, sweeps(o, weights.shape[1:4])))
 
 
 @lowers("DEPTHWISE_CONV_2D", types=WEIGHTED)
@@ -24,7 +35,7 @@ def depthwise_conv(o: Operation) -> Node:
     image, multiplier = product.data, channels // product.data.shape[3]
     if multiplier > 1:
         image = view(image, (*image.shape[:3], channels), lambda n, y, x, c: (n, y, x, c // multiplier))
-    taps = windows(image, *sweeps(o, (height, width)), product.data_zero)
+    taps = windows(image, sweeps(o, (height, width)), product.data_zero)
     shape = (height * width, channels)
     return product.finish(
         product.multiply_channels(reshape(taps, (-1, *shape)), reshape(product.weights, shape))
@@ -59,19 +70,19 @@ def _has_one_scale(weights: Tensor) -> bool:
     return weights.quantization is not None and weights.quantization.scale.size == 1
 
 
-def _convolve(product: Product, weights: Node, down: Sweep, across: Sweep) -> Node:
+def _convolve(product: Product, weights: Node, axes: Sequence[Sweep]) -> Node:
     """Return sums of shape (pixels, output channels)."""
-    outputs, _, _, channels = weights.shape
-    groups = product.data.shape[3] // channels
-    taps = down.taps * across.taps
+    outputs, *window, channels = weights.shape
+    groups = product.data.shape[-1] // channels
+    taps = math.prod(window)
     image = product.data
     if groups == 1 and taps > 1:
         # Whole vectors per tap spare each channel its own index arithmetic.
         image, weights = (
-            pad_axis(image, 3, 4, product.data_zero),
-            pad_axis(weights, 3, 4, product.weights_zero),
+            pad_axis(image, -1, 4, product.data_zero),
+            pad_axis(weights, -1, 4, product.weights_zero),
         )
-    patches = reshape(windows(image, down, across, product.data_zero), (-1, taps, groups, weights.shape[3]))
+    patches = reshape(windows(image, axes, product.data_zero), (-1, taps, groups, weights.shape[-1]))
     left = reshape(transpose(patches, (2, 0, 1, 3)), (groups, patches.shape[0], -1))
     sums = product.multiply(left, reshape(weights, (groups, outputs // groups, -1)))
     return reshape(transpose(sums, (1, 0, 2)), (-1, outputs))
@@ -87,7 +98,7 @@ def _spread(o: Operation, product: Product, top: int, left: int) -> Node:
     batch, rows, columns, _ = o.output.shape
     down = Sweep(-(-(rows + top) // rise), height, dilation=-1)
     across = Sweep(-(-(columns + left) // run), width, dilation=-1)
-    sums = _convolve(product, reshape(phases, (-1, height, width, channels)), down, across)
+    sums = _convolve(product, reshape(phases, (-1, height, width, channels)), (down, across))
     blocks = product.finish(reshape(sums, (batch, down.outputs, across.outputs, rise, run, outputs)))
     image = reshape(transpose(blocks, (0, 1, 3, 2, 4, 5)), (batch, down.outputs * rise, -1, outputs))
     return strided(image, [range(batch), range(top, top + rows), range(left, left + columns), range(outputs)])

@@ -6,6 +6,7 @@ from functools import reduce as fold
 import numpy as np
 
 from litemux.plugin import Graph
+from litemux_gpu_cl.compiler.emitter import STORED_TYPES
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import BOOL, FLOAT16, FLOAT32, INT32, Constant, Node
 from litemux_gpu_cl.compiler.tensors import apply, reshape
@@ -25,38 +26,44 @@ _FLOAT_UNARY = {
     "LOG": "log({0})",
     "LOGISTIC": "sigmoid({0})",
     "NEG": "-{0}",
-    "RELU": "fmax({0}, 0.0f)",
-    "RELU6": "fmin(fmax({0}, 0.0f), 6.0f)",
-    "RELU_0_TO_1": "fmin(fmax({0}, 0.0f), 1.0f)",
-    "RELU_N1_TO_1": "fmin(fmax({0}, -1.0f), 1.0f)",
+    "RELU": "at_least({0}, 0.0f)",
+    "RELU6": "at_most(at_least({0}, 0.0f), 6.0f)",
+    "RELU_0_TO_1": "at_most(at_least({0}, 0.0f), 1.0f)",
+    "RELU_N1_TO_1": "at_most(at_least({0}, -1.0f), 1.0f)",
     "ROUND": "rint({0})",
     "RSQRT": "rsqrt({0})",
-    "SIGN": "({0} > 0.0f) - ({0} < 0.0f)",
+    "SIGN": "isnan({0}) ? {0} : sign({0})",
     "SIN": "sin({0})",
     "SQRT": "sqrt({0})",
     "SQUARE": "{0} * {0}",
     "TANH": "tanh({0})",
 }
 _APPROXIMATE_GELU = "0.5f * {0} * (1.0f + tanh(0.79788456f * {0} * (1.0f + 0.044715f * {0} * {0})))"
-_INTEGER_UNARY = {"ABS": "abs({0})", "NEG": "-{0}", "SIGN": "({0} > 0) - ({0} < 0)", "SQUARE": "{0} * {0}"}
+# Integers wrap on the CPU. A compiler may assume that signed ones never do, so they are computed unsigned.
+_INTEGER_UNARY = {
+    "ABS": "abs({0})",
+    "NEG": "-(ulong){0}",
+    "SIGN": "({0} > 0) - ({0} < 0)",
+    "SQUARE": "(ulong){0} * {0}",
+}
 # The reference raises for inputs outside these ops' domain, so it cannot fill a table.
 _PARTIAL = ("LOG", "RSQRT", "SQRT")
 
 # (float, integer) snippets. An integer divisor of 0 is reported; it and -1 could trap, so they never divide.
-_QUOTIENT = "({1} == 0 || {1} == -1 ? -{0} : {0} / ({1} == 0 || {1} == -1 ? 1 : {1}))"
+_QUOTIENT = "({1} == 0 || {1} == -1 ? (long)-(ulong){0} : {0} / ({1} == 0 || {1} == -1 ? 1 : {1}))"
 _REMAINDER = "({0} % ({1} == 0 || {1} == -1 ? 1 : {1}))"
 _ROUNDS_UP = f"({_REMAINDER} != 0 && ({{0}} ^ {{1}}) < 0)"
 _BINARY = {
-    "ADD": ("{0} + {1}",) * 2,
+    "ADD": ("{0} + {1}", "(ulong){0} + {1}"),
     "ATAN2": ("atan2({0}, {1})", None),
     "DIV": ("divide({0}, {1})", _QUOTIENT),
     "FLOOR_DIV": ("floor(divide({0}, {1}))", f"{_QUOTIENT} - {_ROUNDS_UP}"),
     "FLOOR_MOD": ("floor_mod({0}, {1})", f"{_REMAINDER} + {_ROUNDS_UP} * {{1}}"),
-    "MUL": ("{0} * {1}",) * 2,
+    "MUL": ("{0} * {1}", "(ulong){0} * {1}"),
     "POW": ("pow({0}, {1})", "integer_power({0}, {1})"),
     "PRELU": ("{0} >= 0.0f ? {0} : {0} * {1}", None),
-    "SQUARED_DIFFERENCE": ("({0} - {1}) * ({0} - {1})",) * 2,
-    "SUB": ("{0} - {1}",) * 2,
+    "SQUARED_DIFFERENCE": ("({0} - {1}) * ({0} - {1})", "((ulong){0} - {1}) * ((ulong){0} - {1})"),
+    "SUB": ("{0} - {1}", "(ulong){0} - {1}"),
 }
 # What the second operand of an integer op must not be.
 _FAULTS = dict.fromkeys(("DIV", "FLOOR_DIV", "FLOOR_MOD"), (np.equal, "{0} == 0", "division by zero")) | {
@@ -74,7 +81,8 @@ _LOGICAL = {"LOGICAL_AND": "{0} && {1}", "LOGICAL_OR": "{0} || {1}", "LOGICAL_NO
 _ADD_HEADROOM, _COMPARISON_HEADROOM = 20, 8
 
 
-@lowers(*_FLOAT_UNARY.keys() - _INTEGER_UNARY.keys(), types="float32, int8, uint8, int16")
+@lowers(*_FLOAT_UNARY.keys() - {*_INTEGER_UNARY, *_PARTIAL}, types="float32, int8, uint8, int16")
+@lowers(*_PARTIAL, types=q.FLOAT_OR_QUANTIZED)
 @lowers(*_INTEGER_UNARY, types=q.NUMBERS + ", int16")
 def unary(o: Operation) -> Node:
     name, data = o.op.type, o.tensor(0)
@@ -86,7 +94,8 @@ def unary(o: Operation) -> Node:
     return q.quantize(apply(snippet, q.real_input(o, 0), float(o.options.get("alpha", 0))), o.output)
 
 
-@lowers(*_BINARY, types=q.NUMBERS)
+@lowers(*(name for name, (_, on_integers) in _BINARY.items() if on_integers), types=q.NUMBERS)
+@lowers("ATAN2", "PRELU", types=q.FLOAT_OR_QUANTIZED)
 def binary(o: Operation) -> Node:
     name, activation = o.op.type, q.fused_activation(o)
     on_floats, on_integers = _BINARY[name]
@@ -111,7 +120,9 @@ def extremum(o: Operation) -> Node:
 
 @lowers("ADD_N", types="float32, int32")
 def add_n(o: Operation) -> Node:
-    return fold(lambda a, b: apply("{0} + {1}", a, b), map(o.input, range(len(o.op.inputs))))
+    snippet = _BINARY["ADD"][o.output.dtype.kind != "f"]
+    assert snippet
+    return fold(lambda a, b: apply(snippet, a, b), map(o.input, range(len(o.op.inputs))))
 
 
 @lowers(*_COMPARISONS, types=q.NUMBERS + ", bool")
@@ -131,6 +142,14 @@ def logical(o: Operation) -> Node:
     return apply(_LOGICAL[o.op.type], *map(o.input, range(len(o.op.inputs))))
 
 
+@lowers("BITWISE_XOR", "RIGHT_SHIFT", types="int8, uint8, int16, int32")
+def bitwise(o: Operation) -> Node:
+    if o.output.dtype.kind not in "iu":
+        raise Refusal(f"{o.output.dtype} is not supported here")
+    shift = f"{{0}} >> clamp((int){{1}}, 0, {8 * o.output.dtype.itemsize - 1})"
+    return apply(shift if o.op.type == "RIGHT_SHIFT" else "{0} ^ {1}", o.input(0), o.input(1))
+
+
 @lowers("SELECT", "SELECT_V2", types=q.ANY)
 def select(o: Operation) -> Node:
     condition = o.input(0)
@@ -147,10 +166,13 @@ def cast(o: Operation) -> Node:
     narrow = {
         "bool": "{0} != 0",
         "float16": "from_half(to_half({0}))",
-        "int8": "(char)(int){0}",
-        "uint8": "(uchar)(int){0}",
-        "int16": "(short)(int){0}",
+        "int8": "(char){0}",
+        "uint8": "(uchar){0}",
+        "int16": "(short){0}",
     }
+    if source.kind == "f" and target.kind in "iu":
+        # The reference saturates, and takes a NaN to the highest value.
+        return apply(f"convert_{STORED_TYPES[target]}_sat(fmin({{0}}, INFINITY))", o.input(0), dtype=target)
     return apply(narrow.get(target.name, "{0}"), o.input(0), dtype=target)
 
 

@@ -1,12 +1,13 @@
 """Ops that read at computed positions. A position is clamped for the read, and reported if it was outside."""
 
 import math
+import operator
 
 import numpy as np
 
 from litemux.plugin import Array
 from litemux_gpu_cl.compiler.emitter import Cursor
-from litemux_gpu_cl.compiler.index import ZERO, Coordinates
+from litemux_gpu_cl.compiler.index import ZERO, Coordinates, outside_checks
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import BOOL, Constant, Map, Node
 from litemux_gpu_cl.compiler.tensors import apply, reshape
@@ -36,6 +37,24 @@ def gather_nd(o: Operation) -> Node:
 def embedding_lookup(o: Operation) -> Node:
     table = q.dequantize(o.input(1), o.tensor(1)) if o.output.dtype != o.tensor(1).dtype else o.input(1)
     return _pick(o, reshape(table, (1, 1, table.shape[0], -1)), reshape(o.input(0), (1, -1, 1)))
+
+
+@lowers("DYNAMIC_UPDATE_SLICE", types=q.ANY)
+def update_slice(o: Operation) -> Node:
+    """A start that would put the update outside the data is moved inside, as on the CPU."""
+    data, update, starts = o.input(0), o.input(1), reshape(o.input(2), (-1,))
+
+    def compute(cursor: Cursor, at: Coordinates) -> str:
+        inner = list(at)
+        for axis, (whole, part) in enumerate(zip(data.shape, update.shape, strict=True)):
+            start = f"clamp((long){cursor.read(starts, (ZERO + axis,))}, 0L, {whole - part}L)"
+            inner[axis] -= cursor.index(start, 0, whole - part + 1)
+        inside = outside_checks(inner, update.shape)
+        return cursor.select(inside, data.dtype, cursor.read(update, tuple(inner)), cursor.read(data, at))
+
+    if len(update.shape) != len(data.shape) or any(map(operator.gt, update.shape, data.shape)):
+        raise Refusal("the update does not fit into the data")
+    return Map(data.shape, data.dtype, [data, update, starts], compute=compute, weight=GATHER_WEIGHT)
 
 
 def look_up(table: Array, keys: Node, first_key: int) -> Node:

@@ -41,6 +41,11 @@ def broadcast_to(o: Operation) -> Node:
     return broadcast(o.input(o.op.type == "FILL"), o.output.shape)
 
 
+@lowers("ZEROS_LIKE", types="float32, int32, int64")
+def zeros_like(o: Operation) -> Node:
+    return broadcast(as_node(np.zeros((), o.output.dtype)), o.output.shape)
+
+
 @lowers("TILE", types=q.ANY)
 def tile(o: Operation) -> Node:
     node = o.input(0)

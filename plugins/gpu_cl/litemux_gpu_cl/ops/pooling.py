@@ -20,14 +20,14 @@ def max_pool(o: Operation) -> Node:
 
 @lowers("AVERAGE_POOL_2D", types="float32, int8, uint8, int16")
 def average_pool(o: Operation) -> Node:
-    image, (down, across) = o.input(0), _sweeps(o)
-    is_float = image.dtype == FLOAT32
-    sums = _pool(o, image if is_float else q.centred(image, 0), "sum", 0)
-    counts = np.outer(down.taps_inside(image.shape[1]), across.taps_inside(image.shape[2]))
-    snippet = "{0} / {1}" if is_float else "divide_rounding({0}, {1})"
-    return q.activate(
-        apply(snippet, sums, counts[..., None].astype(sums.dtype)), o.output, q.fused_activation(o)
-    )
+    return q.activate(_average(o, o.input(0)), o.output, q.fused_activation(o))
+
+
+@lowers("L2_POOL_2D", types=q.FLOAT)
+def l2_pool(o: Operation) -> Node:
+    q.require_float(o.tensor(0))
+    squares = _average(o, apply("{0} * {0}", o.input(0)))
+    return q.activate(apply("sqrt({0})", squares), o.output, q.fused_activation(o))
 
 
 @lowers("MaxPoolingWithArgmax2D", types=q.FLOAT)
@@ -35,7 +35,7 @@ def max_pool_with_argmax(o: Operation) -> list[Node]:
     q.require_float(o.tensor(0))
     down, across = _sweeps(o)
     taps = reshape(
-        windows(o.input(0), down, across, _lowest(o)), (-1, down.taps * across.taps, o.output.shape[3])
+        windows(o.input(0), (down, across), _lowest(o)), (-1, down.taps * across.taps, o.output.shape[3])
     )
     values = q.activate(reduce(taps, [1], "max"), o.output, q.fused_activation(o))
     return [values, apply("{0} + 0.1f", position_of_maximum(taps, 1), dtype=FLOAT32)]
@@ -73,7 +73,7 @@ def max_unpool(o: Operation) -> Node:
     return result
 
 
-def _sweeps(o: Operation) -> tuple[Sweep, Sweep]:
+def _sweeps(o: Operation) -> list[Sweep]:
     return sweeps(o, (o.options["filter_height"], o.options["filter_width"]))
 
 
@@ -81,9 +81,18 @@ def _lowest(o: Operation) -> float:
     return extreme(o.output.dtype, highest=False)
 
 
+def _average(o: Operation, image: Node) -> Node:
+    down, across = _sweeps(o)
+    is_float = image.dtype == FLOAT32
+    sums = _pool(o, image if is_float else q.centred(image, 0), "sum", 0)
+    counts = np.outer(down.taps_inside(image.shape[1]), across.taps_inside(image.shape[2]))
+    snippet = "{0} / {1}" if is_float else "divide_rounding({0}, {1})"
+    return apply(snippet, sums, counts[..., None].astype(sums.dtype))
+
+
 def _pool(o: Operation, image: Node, how: str, fill: float) -> Node:
     def fold(node: Node, down: Sweep, across: Sweep) -> Node:
-        folded = reduce(windows(node, down, across, fill), [3, 4], how)
+        folded = reduce(windows(node, (down, across), fill), [3, 4], how)
         return reshape(folded, (node.shape[0], down.outputs, across.outputs, -1))
 
     down, across = _sweeps(o)

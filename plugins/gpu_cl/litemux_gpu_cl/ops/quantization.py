@@ -74,7 +74,7 @@ def dequantize(node: Node, tensor: Tensor) -> Node:
         return node
     scale, zero = parameters(tensor)
     if isinstance(node, Constant):
-        return Constant(((node.data - zero) * scale).astype(np.float32))
+        return Constant(np.multiply(node.data - zero, scale, dtype=np.float32))
     return apply("rounded_product({0} - {1}, {2})", node, zero, scale, dtype=FLOAT32)
 
 
@@ -129,9 +129,8 @@ def activate(node: Node, output: Tensor, activation: str) -> Node:
     if output.dtype.kind == "f":
         if activation == "NONE":
             return node
-        return apply(
-            "fmax({0}, {1})" if high == math.inf else "fmin(fmax({0}, {1}), {2})", node, low, min(high, 6.0)
-        )
+        snippet = "at_least({0}, {1})" if high == math.inf else "at_most(at_least({0}, {1}), {2})"
+        return apply(snippet, node, float(low), float(high))
     if is_quantized(output) and activation != "NONE":
         steps = np.array([low, high], np.float32) / np.float32(scale_of(output))
         low, high = np.trunc(steps + np.copysign(0.5, steps)) + zero_of(output)

@@ -83,6 +83,19 @@ def l2_normalization(o: Operation) -> Node:
     return q.quantize(apply("{0} / {1}", values, norms), o.output, q.fused_activation(o))
 
 
+@lowers("LOCAL_RESPONSE_NORMALIZATION", types=q.FLOAT)
+def local_response_normalization(o: Operation) -> Node:
+    """The window is that of LiteRT's optimised kernel. Its reference kernel leaves out the last tap."""
+    q.require_float(o.tensor(0))
+    values = reshape(o.input(0), (-1, o.output.shape[-1]))
+    if (radius := min(o.options["radius"], values.shape[1])) < 0:
+        raise Refusal("its radius is negative")
+    nearby = view(values, (*values.shape, 2 * radius + 1), lambda row, c, tap: (row, c + tap - radius), 0)
+    sums = reshape(reduce(apply("{0} * {0}", nearby), [2], "sum"), values.shape)
+    settings = (float(o.options[name]) for name in ("bias", "alpha", "beta"))
+    return apply("{0} * pow({2} + {3} * {1}, -{4})", values, sums, *settings)
+
+
 @lowers("CUMSUM", types="float32, int32, int64")
 def cumulative_sum(o: Operation) -> Node:
     """Each round adds up values that lie a power of the radix apart."""

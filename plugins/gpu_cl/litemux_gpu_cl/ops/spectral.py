@@ -35,8 +35,6 @@ def real_fft(o: Operation) -> Node:
 
 @lowers(*_PARTS, types="complex64")
 def complex_part(o: Operation) -> Node:
-    if isinstance(o.input(0), Constant):
-        raise Refusal("complex constants are not supported")
     return apply(_PARTS[o.op.type], o.input(0), dtype=FLOAT32)
 
 

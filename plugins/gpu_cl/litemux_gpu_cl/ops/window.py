@@ -1,10 +1,12 @@
 """The sliding window of convolutions and pools."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from litemux.plugin import Array
+from litemux_gpu_cl.compiler.index import Coordinates, Index
 from litemux_gpu_cl.compiler.lowering import Operation
 from litemux_gpu_cl.compiler.nodes import Node
 from litemux_gpu_cl.compiler.tensors import view
@@ -30,8 +32,8 @@ class Sweep:
         return np.asarray(((at >= 0) & (at < length)).sum(1))
 
 
-def sweeps(o: Operation, taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
-    """The vertical and horizontal sweep that an op's options and shapes describe."""
+def sweeps(o: Operation, taps: tuple[int, ...]) -> list[Sweep]:
+    """The sweep along each spatial axis that an op's options and shapes describe."""
 
     def along(axis: int, letter: str) -> Sweep:
         stride, dilation = o.options[f"stride_{letter}"], o.options.get(f"dilation_{letter}_factor", 1)
@@ -39,20 +41,15 @@ def sweeps(o: Operation, taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
         reach = (outputs - 1) * stride + (taps[axis - 1] - 1) * dilation + 1
         return Sweep(outputs, taps[axis - 1], stride, dilation, max(reach - o.tensor(0).shape[axis], 0) // 2)
 
-    return along(1, "h"), along(2, "w")
+    return [along(axis, letter) for axis, letter in enumerate("dhw"[-len(taps) :], 1)]
 
 
-def windows(image: Node, down: Sweep, across: Sweep, fill: float) -> Node:
-    """View (n, y, x, c) as (n, output y, output x, tap y, tap x, c)."""
-    batch, _, _, channels = image.shape
-    return view(
-        image,
-        (batch, down.outputs, across.outputs, down.taps, across.taps, channels),
-        lambda n, y, x, i, j, c: (
-            n,
-            y * down.stride + i * down.dilation - down.before,
-            x * across.stride + j * across.dilation - across.before,
-            c,
-        ),
-        fill,
-    )
+def windows(image: Node, axes: Sequence[Sweep], fill: float) -> Node:
+    """View (n, y, x, c) as (n, output y, output x, tap y, tap x, c), and likewise for more axes."""
+
+    def locate(n: Index, *at: Index) -> Coordinates:
+        moves = zip(axes, at, at[len(axes) :], strict=False)
+        return n, *(i * s.stride + tap * s.dilation - s.before for s, i, tap in moves), at[-1]
+
+    shape = (image.shape[0], *(s.outputs for s in axes), *(s.taps for s in axes), image.shape[-1])
+    return view(image, shape, locate, fill)
