@@ -105,7 +105,7 @@ def build(model: Path | bytes, backend: dict[str, Any], items: int = 0) -> float
     return seconds
 
 
-def in_processes(function: Callable[..., float], calls: Sequence[tuple[Any, ...]], jobs: int) -> list[float]:
+def in_processes(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], jobs: int) -> list[Any]:
     """Call `function` with each tuple of arguments, each time in a new process."""
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
         return list(processes.map(function, *zip(*calls, strict=True)))

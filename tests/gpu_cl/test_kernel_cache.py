@@ -10,7 +10,8 @@ SECOND_PROCESS = """
 import sys, litemux
 model = litemux.load(sys.argv[1], {"name": "gpu_cl", "usage": "fast_single_answer"})
 model.run(*(spec.sample(__import__("numpy").random.default_rng(0)) for spec in model.inputs))
-print([name for name in ("jinja2", "litemux_gpu_cl.compiler.lowering", "litemux.graph.reader") if name in sys.modules])
+compiler = "jinja2", "litemux_gpu_cl.compiler.lowering", "litemux.graph.reader"
+print([name for name in compiler if name in sys.modules])
 """
 
 

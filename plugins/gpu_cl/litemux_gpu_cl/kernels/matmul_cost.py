@@ -52,7 +52,7 @@ def ranked_tilings(problem: Problem, scope: Scope) -> list[tuple[float, Tiling]]
 
 
 def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, Any]:
-    """Cycles for each thing that can bound a tiling: waits that add up per wave, and work per compute unit."""
+    """Cycles for each thing that can bound a tiling: waits per wave, and work per compute unit."""
     threads = scope.target.threads
     tiles = problem.groups * ceil_div(problem.rows, t.rows) * ceil_div(problem.columns, t.columns)
     per_unit = ceil_div(tiles, scope.compute_units)

@@ -58,7 +58,7 @@ class Chain:
         return outputs
 
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
-        """Return the outputs and each step's median seconds after the level before. Do not run again after."""
+        """Return the outputs and each step's median seconds after the level before. This is its last use."""
         stamps = np.zeros((runs, 1 + len(self.plan.calls)), np.uint32)
         buffer = cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, stamps[0].nbytes)
         for kernel in (*self._kernels, *self._next_kernels):
