@@ -68,10 +68,7 @@ def main() -> None:
     arguments = harness.parser(__doc__, ("mobilenet_v2", "resnet50")).parse_args()
     data = {name: getattr(networks, name)() for name in arguments.models}
     cases = list(itertools.product(data, PRECISIONS, BATCHES))
-    # Device arrays run launch by launch, as nobody waits to see whether a single launch went through.
-    backends = {
-        name: harness.gpu(arguments.usage, precision=name, single_launch=False) for name in PRECISIONS
-    }
+    backends = {name: harness.gpu(arguments.usage, precision=name) for name in PRECISIONS}
     harness.in_processes(
         harness.build,
         [(data[name], backends[p], batch * (batch > 1)) for name, p, batch in cases],

@@ -66,19 +66,21 @@ class Selection(Options):
     backend: Annotated[Wishes, AfterValidator(_check_list)] = Field(
         default_factory=list, description='"auto", a backend, or a list: the first that can serve.'
     )
-    strict: bool = Field(False, description="Fail if the backend leaves an op to the CPU.")
-    max_concurrency: int | None = Field(None, ge=1, description="The most calls to run at once.")
+    strict: bool = Field(default=False, description="Fail if the backend leaves an op to the CPU.")
+    max_concurrency: int | None = Field(default=None, ge=1, description="The most calls to run at once.")
 
 
 class NamedModel(Selection):
     path: ConfigPath = Field(description="The .tflite file.")
-    signature: str | None = Field(None, description="The entry point to run.")
+    signature: str | None = Field(default=None, description="The entry point to run.")
 
 
 class CacheTable(Options):
-    dir: ConfigPath | None = Field(None, description="The cache's folder.")
+    dir: ConfigPath | None = Field(default=None, description="The cache's folder.")
     mode: Literal["read_write", "read_only", "off"] = "read_write"
-    max_megabytes: int = Field(MAX_BYTES >> 20, ge=1, description="Past this, the least recently used go.")
+    max_megabytes: int = Field(
+        default=MAX_BYTES >> 20, ge=1, description="Past this, the least recently used go."
+    )
 
 
 class AutoTable(Options):
@@ -90,7 +92,9 @@ class AutoTable(Options):
 class Config(Selection):
     """A litemux config file."""
 
-    json_schema: str | None = Field(None, alias="$schema", description="For editors; litemux ignores it.")
+    json_schema: str | None = Field(
+        default=None, alias="$schema", description="For editors; litemux ignores it."
+    )
     auto: AutoTable = AutoTable.model_construct()
     cache: CacheTable = CacheTable.model_construct()
     models: dict[str, NamedModel] = Field(default_factory=dict, description="Models to load by name.")

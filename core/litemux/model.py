@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from litemux import arrays
 from litemux.engine import batches
 from litemux.engine.executor import Executor, FutureRequest
+from litemux.engine.plan import Plan
 from litemux.engine.pool import item
 from litemux.engine.session import Session
 from litemux.engine.stream import Stream
@@ -122,6 +123,11 @@ class Model:
             return await asyncio.wrap_future(future)
 
         return result()
+
+    def staged_inputs(self) -> Sequence[Array] | None:
+        """Return new arrays to fill, which `run` need not copy to the device; None if there is no gain."""
+        self._require_ready()
+        return self._engine.call(tuple(spec.shape for spec in self.inputs), Plan.staged_inputs)
 
     def resize(self, *shapes: Sequence[int]) -> None:
         """Take inputs of these shapes from now on, even where the file declares them fixed."""

@@ -18,7 +18,7 @@ def test_random_graph_equals_the_oracle(name, backend, seed):
         found = list(model.run(*b.inputs))
         elsewhere = {op.op for op in model.report.ops if op.backend != name}
     if name == "gpu_cl":  # whose integer kernels are exact
-        assert elsewhere == ({"L2_POOL_2D"} if with_rare_ops else set())
+        assert elsewhere == ({"REVERSE_SEQUENCE"} if with_rare_ops else set())
         bounds = [0 if tensor.quantization else 5e-5 for tensor in outputs]
     else:
         bounds = model_bounds(graph, b.inputs, expected)

@@ -9,7 +9,7 @@ import pytest
 
 import litemux
 from litemux import ClosedError, InputError
-from litemux.engine import executor
+from litemux.engine import blocks, executor
 from litemux.testing import Builder
 
 BATCHING = {"name": "fake", "batching": True}
@@ -183,6 +183,7 @@ def test_an_interrupt_stops_a_stream_and_spares_the_model(fake, double):
 
 def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_item(fake, monkeypatch):
     monkeypatch.setattr(executor, "_LARGEST_BATCH", 2)
+    monkeypatch.setattr(blocks, "_MOST_ITEMS", 8)
     builder = Builder()
     gather = builder.op(
         "GATHER", np.arange(40, dtype=np.float32), builder.input((1,), "int32", low=0, high=2)
@@ -198,7 +199,7 @@ def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_
             found.append(error.__notes__ == [f"in item {index} of the stream"])
     assert found == [{9: True, 17: None, 24: True}.get(index, (index, index)) for index in range(40)]
     assert next(stream, "end") == "end"
-    assert fake.runners[0].batches.count(8) == 3
+    assert fake.runners[0].batches == [8, 8, 6]
 
 
 def test_closing_ends_a_stream_of_blocks(fake, double):
@@ -211,3 +212,14 @@ def test_closing_ends_a_stream_of_blocks(fake, double):
     with pytest.raises(ClosedError):
         next(orphaned)
     assert list(orphaned) == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_array_streams_through_a_batching_device_as_its_rows_do(fake, dtype):
+    builder = Builder()
+    data = builder.tflite(builder.op("SUM", builder.input((1, 3)), [0, 1]))
+    rows = np.arange(60, dtype=dtype).reshape(20, 3)
+    found = [result[0] for result in litemux.load(data, BATCHING).map(rows)]
+    assert all(isinstance(total, np.ndarray) for total in found)
+    np.testing.assert_array_equal(found, rows.sum(1))
+    assert fake.runners[0].batches == [20]

@@ -3,9 +3,11 @@
 import os
 
 import numpy as np
+import pyopencl.array as cl_array
 import pytest
 
 import litemux
+from litemux.interpreter import Interpreter
 from litemux.testing import Builder
 from litemux_gpu_cl import OpenCLOptions
 from litemux_gpu_cl.compiler import source
@@ -16,24 +18,33 @@ SHAPE = (1, 160, 128)  # more than one piece of input, and enough output to be l
 
 
 @pytest.fixture
-def load(gpu, impose, executables, monkeypatch):
+def data(impose, monkeypatch):
     if not open_session(OpenCLOptions()).target.chain_threads:
         impose(compute_units=1, chain_threads=64)
         monkeypatch.setattr(source, "PATIENCE", 10**9)  # a CPU polls a thousand times faster
+    b = Builder()
+    x = b.input(SHAPE)
+    return b.tflite(b.op("SUB", x, b.op("REDUCE_MAX", x, [2], keep_dims=True)))
 
-    def load():
-        b = Builder()
-        x = b.input(SHAPE)
-        model = litemux.load(b.tflite(b.op("SUB", x, b.op("REDUCE_MAX", x, [2], keep_dims=True))), gpu())
+
+@pytest.fixture
+def load(data, gpu, executables):
+    def load(**options):
+        model = litemux.load(data, gpu(**options))
         assert executables[-1].plan.chain_groups
         return model
 
     return load
 
 
-def run_and_expect(model, seed):
+def case(seed):
     x = np.random.default_rng(seed).random(SHAPE, np.float32)
-    return model.run(x)[0], x - x.max(2, keepdims=True)
+    return x, x - x.max(2, keepdims=True)
+
+
+def run_and_expect(model, seed):
+    x, expected = case(seed)
+    return model.run(x)[0], expected
 
 
 def test_outputs_stay_the_callers_however_many_are_kept(load, caplog):
@@ -68,3 +79,54 @@ def test_a_stalled_launch_is_repeated_launch_by_launch(load, monkeypatch, caplog
             np.testing.assert_array_equal(*run_and_expect(model, seed))
     assert caplog.text.count("repeated launch by launch") == 3
     assert not executables[-1].plan.chain_groups
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+def test_device_arrays_take_one_launch_and_a_stall_is_made_good(
+    load, impose, monkeypatch, executables, stalls
+):
+    if stalls:
+        impose(compute_units=16, chain_threads=64)
+        monkeypatch.setattr(source, "PATIENCE", 1)
+    queue = open_session(OpenCLOptions()).queue()
+    targets = [cl_array.empty(queue, SHAPE, np.float32) for _ in range(5)]
+    with load(queue=queue) as model:
+        for seed, target in enumerate(targets):
+            model.run(cl_array.to_device(queue, case(seed)[0]), out=[target])
+        for seed, target in enumerate(targets):
+            np.testing.assert_array_equal(target.get(), case(seed)[1])
+    assert len(executables) == 1
+
+
+def test_staged_inputs_are_read_in_place_and_outlive_the_model(load, monkeypatch):
+    with load() as model:
+        [one], [other] = model.staged_inputs(), model.staged_inputs()
+        one[...], other[...] = case(1)[0], case(2)[0]
+        np.testing.assert_array_equal(*run_and_expect(model, 0))
+        monkeypatch.delattr(chain.Chain, "_fill_inbox")
+        for seed, staged in [(1, one), (2, other), (1, one)]:
+            np.testing.assert_array_equal(model.run(staged)[0], case(seed)[1])
+    np.testing.assert_array_equal(one, case(1)[0])
+
+
+@pytest.mark.parametrize(
+    "ask_again", [Interpreter.get_tensor, lambda interpreter, i: interpreter.tensor(i)()]
+)
+def test_the_drop_in_hands_over_an_output_and_can_still_tell_it_again(data, gpu, ask_again):
+    interpreter = Interpreter(model_content=data, backend=gpu())
+    interpreter.allocate_tensors()
+    first, last = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+    for seed in range(5):
+        interpreter.set_tensor(first, case(seed)[0])
+        interpreter.invoke()
+        found = interpreter.get_tensor(last)
+        np.testing.assert_array_equal(found, case(seed)[1])
+        assert tuple(interpreter.get_output_details()[0]["shape"]) == SHAPE
+    assert not (found.base if found.base is not None else found).flags.owndata
+    found[...] = 0
+    for seed in (5, 6):
+        interpreter.set_tensor(first, case(seed)[0])
+    np.testing.assert_array_equal(ask_again(interpreter, last), case(4)[1])
+    np.testing.assert_array_equal(interpreter.get_tensor(first), case(6)[0])
+    interpreter.invoke()
+    np.testing.assert_array_equal(interpreter.get_tensor(last), case(6)[1])

@@ -46,3 +46,15 @@ def test_an_array_of_another_context_is_refused(setting):
     model, _, x = setting
     with pytest.raises(litemux.InputError, match="option 'queue'"):
         model.run(cl_array.to_device(new_queue(), x))
+
+
+@pytest.mark.parametrize(("dtype", "items"), [("float16", 1), ("float64", 5), ("float32", 5)])
+def test_other_float_types_and_strides_are_converted_on_the_device(setting, dtype, items):
+    model, queue, x = setting
+    call = model.run if items == 1 else model.run_batch
+    x = (x * np.arange(1, items + 1).reshape(-1, 1, 1, 1)).astype(dtype)
+    channels_first = cl_array.to_device(queue, x.transpose(0, 3, 1, 2).copy())
+    result = cl_array.empty(queue, channels_first.shape, dtype)
+    call(channels_first.transpose((0, 2, 3, 1)), out=[result.transpose((0, 2, 3, 1))])
+    expected = call(x)[0].astype(dtype)
+    np.testing.assert_allclose(result.get().transpose(0, 2, 3, 1), expected, rtol=1e-3, atol=1e-5)

@@ -12,6 +12,7 @@ from litemux_gpu_cl.compiler.lowering import Lowered
 from litemux_gpu_cl.compiler.nodes import INT32, Input
 from litemux_gpu_cl.compiler.target import Mode
 from litemux_gpu_cl.options import OpenCLOptions
+from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.devices import open_session
 from litemux_gpu_cl.runtime.executable import link
 from litemux_gpu_cl.runtime.launches import Launches
@@ -75,7 +76,9 @@ def test_a_tensor_that_is_never_stored_may_outgrow_32_bits():
     session = open_session(OpenCLOptions())
     assembler = Assembler(Lowered([table], [tensors.copy(table)], [corner], []), session.target, Mode())
     artifact = assembler.assemble(assembler.first_choices())
-    launches = Launches(link(session, artifact.plan, artifact.sources, artifact.weights), session.queue())
+    launches = Launches(
+        link(Compilers(session), artifact.plan, artifact.sources, artifact.weights), session.queue()
+    )
     picked = np.arange(0, rows, step)
     i, j = np.divmod(picked[:, None] * rows + picked, columns)
     np.testing.assert_array_equal(launches.run([np.arange(period, dtype=INT32)])[0], (i * 7 + j) % period)

@@ -49,9 +49,9 @@ def test_the_fastest_candidate_wins_and_travels_to_a_like_machine(
 def test_a_fast_but_wrong_candidate_cannot_win(run_checked, block, rounds, monkeypatch):
     link = tuning.link
 
-    def spoil_third(session, plan, sources, weights):
+    def spoil_third(compilers, plan, sources, weights):
         is_third = len(set(rounds)) == 3 and rounds[-1] == rounds[2]
-        return link(session, plan, sources, bytes(len(weights)) if is_third else weights)
+        return link(compilers, plan, sources, bytes(len(weights)) if is_third else weights)
 
     monkeypatch.setattr(tuning, "link", spoil_third)
     run_checked(*block, **TUNED)

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from litemux.engine.executor import BlockRequest, Executor
-from litemux.engine.pool import item
+from litemux.engine.pool import Columns, each_item
 from litemux.errors import LitemuxError
 from litemux.graph.ir import Array
 
 # An item's index, and its outputs or its error.
 Result = tuple[int, Sequence[Array] | None, BaseException | None]
 
-# A list is read in place, so its blocks can be larger than the batches of copied items.
-_BATCHES_IN_A_BLOCK = 4
+# A list is read in place, so its blocks can be far larger than the batches of copied items. They start
+# small, for an early first result, and grow, as the device idles a moment between two.
+_GROWTH, _MOST_ITEMS, _MOST_INPUT_BYTES, _MOST_OUTPUT_BYTES = 8, 4096, 2 << 30, 256 << 20
 
 
 class Blocks:
@@ -63,15 +66,30 @@ class Blocks:
         start, request = self._submitted, None
         size = self._pace.batch(())
         with suppress(LitemuxError):
-            size = _BATCHES_IN_A_BLOCK * self._pace.batch(self._fit(self._items[start]))
-            block = BlockRequest(list(map(self._fit, self._items[start : start + size])))
+            size = self._block_size(self._fit(self._items[start]))
+            block = BlockRequest(self._columns(self._items[start : start + size]))
             self._executor.put(block)
             request = block
         self._submitted = min(start + size, len(self._items))
         self._waiting.append((range(start, self._submitted), request))
 
+    def _block_size(self, inputs: Sequence[Array]) -> int:
+        most = min(
+            _MOST_ITEMS,
+            _MOST_INPUT_BYTES // (sum(array.nbytes for array in inputs) + 1),
+            _MOST_OUTPUT_BYTES // (self._pace.output_bytes + 1),
+        )
+        return max(self._pace.batch(inputs), min(most, _GROWTH * self._submitted))
+
+    def _columns(self, items: Sequence[Any]) -> Columns:
+        if isinstance(items, np.ndarray) and items.dtype.kind != "O" and items.flags.c_contiguous:
+            first = self._fit(items[0])[0]
+            if first.dtype == items.dtype:
+                return [items.reshape(len(items), *first.shape)]
+        return list(zip(*map(self._fit, items), strict=True))
+
     def _unpack(self, indices: range, request: BlockRequest | None) -> Iterator[Result]:
-        if request is None or (columns := request.columns) is None:
+        if request is None or (columns := request.results) is None:
             self._reader = self._singly(self._items[indices.start : indices.stop], indices.start)
             return iter(self._reader.take, None)
-        return zip(indices, map(item, itertools.repeat(columns), range(len(indices))), itertools.repeat(None))
+        return zip(indices, each_item(columns), itertools.repeat(None))

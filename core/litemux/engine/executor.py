@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from litemux.engine.engine import Engine
-from litemux.engine.pool import SMALLEST_BATCH, Columns, item
+from litemux.engine.pool import SMALLEST_BATCH, Columns, each_item
 from litemux.errors import ClosedError
 from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
@@ -108,14 +108,14 @@ class FutureRequest(Request):
 
 
 class BlockRequest(Request):
-    """Many items to run as one batch. If that fails, `columns` stays None."""
+    """Many items to run as one batch. If that fails, `results` stays None."""
 
-    __slots__ = ("columns", "items")
+    __slots__ = ("columns", "results")
 
-    def __init__(self, items: Sequence[Sequence[Array]]) -> None:
+    def __init__(self, columns: Columns) -> None:
         super().__init__((), copied=False)
-        self.items = items
-        self.columns: Columns | None = None
+        self.columns = columns
+        self.results: Columns | None = None
 
 
 class Executor:
@@ -227,23 +227,26 @@ class Executor:
         count = len(list(itertools.takewhile(lambda request: not isinstance(request, BlockRequest), waiting)))
         return [self._queue.popleft() for _ in range(count or min(len(self._queue), 1))]
 
-    def _run_together(self, items: Sequence[Sequence[Array]]) -> Columns | None:
-        inputs = list(zip(*items, strict=True))
-        if len(items) > 1 and all(len({array.shape for array in column}) == 1 for column in inputs):
+    def _run_together(self, columns: Columns) -> Columns | None:
+        lists = (column for column in columns if not isinstance(column, np.ndarray))
+        if columns and all(len({array.shape for array in column}) == 1 for column in lists):
             with suppress(Exception):  # they run singly instead, so that an error reaches only its own item
-                return self._engine.run_items(inputs, len(items))
+                return self._engine.run_items(columns, len(columns[0]))
         return None
 
     def _serve(self, requests: list[Request]) -> None:
         if requests and isinstance(block := requests[0], BlockRequest):
-            block.columns = self._run_together(block.items)
+            block.results = self._run_together(block.columns)
             block.finish(None)
             return
-        columns = self._run_together([request.inputs for request in requests]) if len(requests) > 1 else None
-        for index, request in enumerate(requests):
+        results = None
+        if len(requests) > 1:
+            results = self._run_together(list(zip(*(request.inputs for request in requests), strict=True)))
+        items = None if results is None else each_item(results)
+        for request in requests:
             outputs = error = None
             try:
-                outputs = self._run(request.inputs) if columns is None else item(columns, index)
+                outputs = self._run(request.inputs) if items is None else next(items)
             except BaseException as failure:
                 error = failure
             self.recycle(request)

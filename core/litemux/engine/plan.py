@@ -12,7 +12,7 @@ from litemux.engine.job import Choice, Job, Shapes
 from litemux.engine.layout import Step, lay_out
 from litemux.engine.pool import Pool, ThreadBoundPool, run
 from litemux.errors import CompileError, LitemuxError, Unavailable
-from litemux.plugin import Array, Resettable, Runner, Signatures
+from litemux.plugin import Array, Resettable, Runner, Signatures, Staging
 from litemux.registry import probe, registry
 from litemux.report import Placement
 
@@ -84,6 +84,12 @@ class Plan:
             raise CompileError(f"{self.choice.backend.name} cannot run signatures that share state")
         self.has_run = True
         return dict(self.pool.call(lambda runner, _: runner.run_signature(*call)))
+
+    def staged_inputs(self, _: None) -> Sequence[Array] | None:
+        if self.job.stateful or not self.shapes or not isinstance(self.pool.first, Staging):
+            return None
+        arrays: Sequence[Array] | None = self.pool.call(lambda runner, _: runner.staged_inputs())
+        return arrays
 
     def reset(self) -> bool:
         """Clear the state, if every runner that has some can do so."""

@@ -2,9 +2,11 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+import numpy as np
 
 from litemux.errors import ClosedError, DeviceError, LitemuxError
 from litemux.graph.ir import Array
@@ -131,3 +133,9 @@ def run_items(runner: Runner, batch: tuple[Columns, int]) -> Columns:
 def item(columns: Columns, index: int) -> list[Array]:
     """The ellipsis keeps a scalar item an array."""
     return [c[index] if isinstance(c, list | tuple) else c[index, ...] for c in columns]  # type: ignore[call-overload]
+
+
+def each_item(columns: Columns) -> Iterator[Sequence[Array]]:
+    if any(isinstance(column, np.ndarray) and column.ndim == 1 for column in columns):
+        return (item(columns, index) for index in range(len(columns[0])))
+    return zip(*columns, strict=True)

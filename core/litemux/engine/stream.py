@@ -208,6 +208,8 @@ class _Reader:
 
 
 def _fit(specs: Sequence[TensorSpec], item: Any) -> Sequence[Array]:
+    if type(item) is np.ndarray:
+        return fit_all(specs, (item,))
     several = isinstance(item, list | tuple) and (len(specs) != 1 or _wraps_one_array(item))
     return fit_all(specs, item if several else (item,))
 

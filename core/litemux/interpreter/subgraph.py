@@ -11,9 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from litemux.errors import InputError, LitemuxError
 from litemux.graph.ir import Array, Graph, Shape, Tensor
+from litemux.interpreter.handover import Handover
 from litemux.model import Model
 
 _SHAPES_KEPT = 64
+_RUNS_BEFORE_STAGING = 2  # with the same shapes, as pinning memory takes longer than a run
 
 
 class InterpreterError(LitemuxError, RuntimeError):
@@ -32,12 +34,17 @@ class Subgraph:
         self._output_shapes = lru_cache(_SHAPES_KEPT)(partial(_output_shapes, load))
         self._shapes: dict[int, Shape] = {tensor.index: tensor.shape for tensor in graph.inputs}
         self._values: dict[int, Array] = {}
+        self._runs = 0
+        self._handover: Handover | None = None
         self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
     def details(self, index: int) -> dict[str, Any]:
         tensor = self._tensor(index)
         known = self._model is not None and index in self._outputs
-        shape = self._shapes.get(index, self.get(index).shape if known else tensor.shape)
+        if known and self._handover:
+            shape = self._handover.shapes[index]
+        else:
+            shape = self._shapes.get(index, self.get(index).shape if known else tensor.shape)
         q = tensor.quantization
         scales = np.array(q.scale if q else (), np.float32).ravel()
         zero_points = np.array(q.zero_point if q else (), np.int32).ravel()
@@ -82,7 +89,7 @@ class Subgraph:
         if self._values:  # resized
             self.reset()
         self._values = {index: _blank(self.tensors[index], self._shapes[index]) for index in self._inputs}
-        self._model = model
+        self._model, self._runs, self._handover = model, 0, None
 
     def reset(self) -> None:
         """As in LiteRT, a model whose state is all in resource variables keeps it."""
@@ -101,6 +108,8 @@ class Subgraph:
                 f"Cannot set tensor {index}: {tensor.name!r} is {tensor.dtype.name}{list(target.shape)}, "
                 f"but got {array.dtype.name}{list(array.shape)}"
             )
+        if self._handover:
+            target = self._values[index] = self._handover.writable(target)
         target[...] = array
 
     def get(self, index: int) -> Array:
@@ -108,7 +117,11 @@ class Subgraph:
         if self._model is not None and index in self._values:
             return self._values[index]
         tensor = self._tensor(index)
-        if self._model is not None and index in self._outputs:  # wanted before the first run
+        if self._model is not None and index in self._outputs:
+            if self._handover:
+                self._keep_outputs()
+                return self._values[index]
+            # It is wanted before the first run.
             shapes = self._output_shapes(tuple(self._shapes[index] for index in self._inputs))
             return self._values.setdefault(index, _blank(tensor, shapes[self._outputs.index(index)]))
         if tensor.data is not None:
@@ -122,9 +135,12 @@ class Subgraph:
 
     def copy(self, index: int) -> Any:
         """An array, or a numpy scalar for a tensor of rank 0."""
+        if self._handover and self._model and index in self._outputs and index in self._values:
+            return self._values.pop(index)[()]
         return self.get(index).copy()[()]
 
     def lend(self, index: int) -> Array:
+        self._keep_outputs()
         # Slices of such a view keep the view itself alive, where those of a plain one refer to its base.
         view: Array = as_strided(self.get(index))
         self._lent[id(view)] = view
@@ -134,9 +150,37 @@ class Subgraph:
         self._require_no_views()
         if self._model is None:
             raise InterpreterError("the model is not ready: call allocate_tensors() first")
-        with _as_runtime_error():
-            outputs = self._model.run(*[self._values[index] for index in self._inputs])
+        inputs = [self._values[index] for index in self._inputs]
+        try:
+            outputs = self._model.run(*inputs)
+        except ValueError as error:
+            raise InterpreterError(str(error)) from error
         self._values.update(zip(self._outputs, outputs, strict=True))
+        self._runs += 1
+        if self._handover:
+            self._handover.last_input = inputs[0]
+        elif self._runs == _RUNS_BEFORE_STAGING:
+            self._stage(self._model, inputs)
+
+    def _stage(self, model: Model, inputs: Sequence[Array]) -> None:
+        """Spare a device's fast runs the copies that `set_tensor` and `get_tensor` would add."""
+        if [array.shape for array in inputs] != [spec.shape for spec in model.inputs]:
+            return
+        if not set(self._inputs).isdisjoint(self._outputs) or not (staged := model.staged_inputs()):
+            return
+        for index, target, array in zip(self._inputs, staged, inputs, strict=True):
+            target[...] = array
+            self._values[index] = target
+        if len(inputs) == 1 and (spare := model.staged_inputs()):
+            shapes = {index: self._values[index].shape for index in self._outputs}
+            self._handover = Handover(staged[0], spare[0], shapes)
+
+    def _keep_outputs(self) -> None:
+        """Hand no more outputs over, and compute again those that were."""
+        if self._handover and self._model and not self._values.keys() >= set(self._outputs):
+            again = zip(self._outputs, self._model.run(self._handover.last_input), strict=True)
+            self._values = dict(again) | self._values
+        self._handover = None
 
     def _require_no_views(self) -> None:
         if self._lent:

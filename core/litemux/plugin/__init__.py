@@ -16,7 +16,16 @@ from litemux.errors import (
 from litemux.graph.ir import ACTIVATION_RANGES, Array, Graph, Op, Quantization, Shape, Tensor
 from litemux.plugin.backend import API_VERSION, Backend, Cache, Context, Device
 from litemux.plugin.options import ConfigPath, Options, PartitionOptions, config_relative
-from litemux.plugin.runner import Batching, DeviceTensors, Profiling, Resettable, Runner, Signatures, Timing
+from litemux.plugin.runner import (
+    Batching,
+    DeviceTensors,
+    Profiling,
+    Resettable,
+    Runner,
+    Signatures,
+    Staging,
+    Timing,
+)
 
 hookimpl = pluggy.HookimplMarker("litemux")
 
@@ -48,6 +57,7 @@ __all__ = [
     "Runner",
     "Shape",
     "Signatures",
+    "Staging",
     "Tensor",
     "Timing",
     "Unavailable",

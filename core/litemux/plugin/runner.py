@@ -43,6 +43,12 @@ class DeviceTensors(Protocol):
 
 
 @runtime_checkable
+class Staging(Protocol):
+    def staged_inputs(self) -> Sequence[Array] | None:
+        """Return new arrays, one for each input, that `run` reads where they are. None if it has none."""
+
+
+@runtime_checkable
 class Resettable(Protocol):
     def reset(self) -> None:
         """Clear the model's state. A runner without this is built anew."""

@@ -126,4 +126,5 @@ class _Grower:
         return self.b.op("DEQUANTIZE", x) if x.quantization else x
 
     def rare(self, x: Tensor) -> Tensor:
-        return self.b.pool("L2_POOL_2D", self.as_float(x), 2, 1)
+        lengths = [x.shape[1]] * x.shape[0]
+        return self.b.op("REVERSE_SEQUENCE", self.as_float(x), lengths, seq_dim=1, batch_dim=0)

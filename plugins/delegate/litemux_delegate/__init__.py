@@ -9,9 +9,11 @@ from litemux.plugin.delegate import DelegateOptions, Library
 
 
 class ExternalOptions(DelegateOptions):
-    library: Library | None = Field(None, description="The delegate's shared library, by path or name.")
+    library: Library | None = Field(
+        default=None, description="The delegate's shared library, by path or name."
+    )
     options: dict[str, bool | int | float | str] = Field(
-        {}, description="The library's own options. It gets each value as Python's `str` writes it."
+        default={}, description="The library's own options. It gets each value as Python's `str` writes it."
     )
 
 

@@ -30,16 +30,17 @@ def _check_devices(names: str | tuple[str, ...]) -> str | tuple[str, ...]:
 
 class EdgeTpuOptions(DelegateOptions):
     device: Annotated[str | tuple[str, ...], AfterValidator(_check_devices)] = Field(
-        "", description='"usb", "pci", ":N", "usb:N", "pci:N", a list of them, or "all". Unset: any free one.'
+        default="",
+        description='"usb", "pci", ":N", "usb:N", "pci:N", a list of them, or "all". Unset: any free one.',
     )
     performance: Literal["low", "medium", "high", "max"] | None = Field(
-        None, description="The clock rate. Unset: the highest that the library's build allows."
+        default=None, description="The clock rate. Unset: the highest that the library's build allows."
     )
-    usb_always_dfu: bool | None = Field(None, description="Load the USB firmware at every opening.")
+    usb_always_dfu: bool | None = Field(default=None, description="Load the USB firmware at every opening.")
     usb_max_bulk_in_queue_length: int | None = Field(
-        None, ge=0, le=255, description="Queued USB reads: 32 unless set, and 0 for no queue."
+        default=None, ge=0, le=255, description="Queued USB reads: 32 unless set, and 0 for no queue."
     )
-    library: Library = Field(SYSTEM_LIBRARY, description="libedgetpu, by path or name.")
+    library: Library = Field(default=SYSTEM_LIBRARY, description="libedgetpu, by path or name.")
 
     @model_validator(mode="before")
     @classmethod

@@ -14,27 +14,33 @@ Priority = Literal["auto", "precision", "latency", "memory"]
 
 class OpenCLOptions(PartitionOptions):
     device: Annotated[int, Field(ge=0)] | str | None = Field(
-        None,
+        default=None,
         description="A device's position in `litemux backends`, or part of its name. Default: the best.",
     )
     precision: Precision | None = Field(
-        None,
+        default=None,
         description="fp32 (the default); fp16, which stores activations as halves and sums in fp32; "
         "or half, which also multiplies halves on tensor cores where the device has them.",
     )
-    allow_precision_loss: bool | None = Field(None, description='TFLite\'s way to ask for precision "half".')
+    allow_precision_loss: bool | None = Field(
+        default=None, description='TFLite\'s way to ask for precision "half".'
+    )
     priorities: tuple[Priority, ...] = Field(
-        (),
+        default=(),
         max_length=3,
         description='TFLite\'s priorities, first to last. Any first but "precision" means "half".',
     )
     usage: Usage = Field(
-        "balanced", description="How long a first load may tune: never, seconds, or a minute."
+        default="balanced", description="How long a first load may tune: never, seconds, or a minute."
     )
-    single_launch: bool = Field(True, description="Run a whole model in one launch where the device can.")
-    flush_every: int | None = Field(None, ge=1, description="Flush the queue after this many launches.")
+    single_launch: bool = Field(
+        default=True, description="Run a whole model in one launch where the device can."
+    )
+    flush_every: int | None = Field(
+        default=None, ge=1, description="Flush the queue after this many launches."
+    )
     queue: SkipJsonSchema[Any] = Field(
-        None, exclude=True, description="The pyopencl queue on which to take and fill device arrays."
+        default=None, exclude=True, description="The pyopencl queue on which to take and fill device arrays."
     )
 
     @model_validator(mode="after")

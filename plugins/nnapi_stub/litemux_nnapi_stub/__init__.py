@@ -11,10 +11,12 @@ from litemux.plugin import Backend, Context, Graph, Options, Unavailable, hookim
 
 
 class NnapiOptions(Options):
-    accelerator_name: str | None = Field(None, min_length=1, description="The NNAPI device to use.")
-    allow_fp16: bool = Field(False, description="Let float32 be computed in float16.")
-    cache_dir: str | None = Field(None, min_length=1, description="The folder for compiled models.")
-    model_token: str | None = Field(None, min_length=1, description="The model's name in `cache_dir`.")
+    accelerator_name: str | None = Field(default=None, min_length=1, description="The NNAPI device to use.")
+    allow_fp16: bool = Field(default=False, description="Let float32 be computed in float16.")
+    cache_dir: str | None = Field(default=None, min_length=1, description="The folder for compiled models.")
+    model_token: str | None = Field(
+        default=None, min_length=1, description="The model's name in `cache_dir`."
+    )
 
     @model_validator(mode="after")
     def _cache_needs_both(self) -> Self:

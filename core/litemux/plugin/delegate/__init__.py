@@ -24,8 +24,12 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 class DelegateOptions(Options):
     runtime: Literal["litert", "tflite_runtime"] = Field(
-        "litert", description="The interpreter package that the library was built for."
+        default="litert", description="The interpreter package that the library was built for."
     )
-    num_threads: int = Field(1, ge=1, le=1024, description="Threads for the ops that stay on the CPU.")
-    timeout: Seconds = Field(30, description="Seconds after which a call fails and the device is reopened.")
-    load_timeout: Seconds = Field(120, description="Seconds for loading a model.")
+    num_threads: int = Field(
+        default=1, ge=1, le=1024, description="Threads for the ops that stay on the CPU."
+    )
+    timeout: Seconds = Field(
+        default=30, description="Seconds after which a call fails and the device is reopened."
+    )
+    load_timeout: Seconds = Field(default=120, description="Seconds for loading a model.")

@@ -91,7 +91,7 @@ class Assembler:
             inbox_bytes=inbox_bytes,
             outbox_bytes=outbox_bytes,
             inputs=inputs,
-            arena_inputs=[offsets[node] for node in self.lowered.inputs],
+            input_offsets=[offsets[node] for node in self.lowered.inputs],
             outputs=outputs,
             faults=self.lowered.faults,
             calls=calls,

@@ -63,8 +63,8 @@ class Call:
 class Plan:
     """Inputs arrive in the inbox and outputs leave through the outbox.
 
-    A chain's boxes are host memory. Otherwise the outbox is on the device, and each input is copied to
-    its entry of `arena_inputs`. Each of `faults` is the message for one last output that must be zero.
+    A chain reads each input from the inbox, and other plans from the arena, at its entry of
+    `input_offsets`. Each of `faults` is the message for one last output that must be zero.
     """
 
     items: int
@@ -75,7 +75,7 @@ class Plan:
     inbox_bytes: int
     outbox_bytes: int
     inputs: list[Slot]
-    arena_inputs: list[int]
+    input_offsets: list[int]
     outputs: list[Slot]
     faults: list[str]
     calls: list[Call]

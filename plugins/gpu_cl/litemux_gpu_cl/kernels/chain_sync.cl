@@ -23,7 +23,7 @@ INLINE uint nanoseconds(void) { return 0; }
 {% endif %}
 
 // OpenCL does not promise that the awaited groups run at all, so patience is bounded. A group that runs out
-// of it opens every later gate and marks its mailbox, and the host then runs the model launch by launch.
+// of it opens every later gate and marks its mailbox, and the run is then made again.
 INLINE void wait_for(__global int *gate, int expected, __global uint *mailbox) {
     if (get_local_id(0) == 0 && expected > 0) {
         int patience = {{ patience }};
@@ -52,16 +52,16 @@ INLINE void relay_arrivals(__global uint *inbox, __global int *gate) {
 }
 
 #define LINK(number, first_group, tiles, level, arrivals, call) { \
-    int tile = group < first_group ? group + GROUPS - first_group : group - first_group; \
+    int tile = rescue ? 0 : group < first_group ? group + GROUPS - first_group : group - first_group; \
     if (tile < tiles) { \
-        int expected = arrivals; \
+        int expected = rescue ? 0 : arrivals; \
         _Pragma("unroll 1") \
         do { \
             call; \
             barrier(FENCES); \
-            tile += GROUPS; \
-            expected = level ? 0 : arrivals; \
-        } while (tiles > GROUPS && tile < tiles); \
+            tile += rescue ? 1 : GROUPS; \
+            expected = level || rescue ? 0 : arrivals; \
+        } while (tiles > 1 && tile < tiles); \
         if (get_local_id(0) == 0) { \
             if (level + 1 < GATES) release(gates + (level + 1) * GATE_STRIDE, 1); \
             if (stamps) atomic_max(stamps + 1 + number, nanoseconds()); \

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from litemux.plugin import CompileError, Context, Graph, code_version
 from litemux_gpu_cl.compiler.plan import Artifact, Plan
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.options import OpenCLOptions
+from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.devices import Session, describe, raising
 from litemux_gpu_cl.runtime.executable import Executable, link
 
@@ -42,7 +44,8 @@ class Builder:
         with raising(CompileError, "building the model"):
             if executable := self._restore(key):
                 return executable
-            artifact, executable = self._compile(session.target, mode)
+            with closing(Compilers(session, len(self._graph.ops))) as compilers:
+                artifact, executable = self._compile(compilers, session.target, mode)
             plan, binaries = artifact.plan.to_json(), executable.binaries()
         # Two processes may tune the same model differently, so the parts are filed under their own plan.
         part_key = [*key, xxhash.xxh3_128_hexdigest(plan + "".join(artifact.sources).encode())]
@@ -63,7 +66,7 @@ class Builder:
         if weights is None or not all(binaries):
             return None
         try:
-            return link(self._session, plan, binaries, weights)
+            return link(Compilers(self._session), plan, binaries, weights)
         except cl.Error as error:
             log.info("the driver refused cached kernels, so they are built again: %s", error)
             return None
@@ -74,7 +77,7 @@ class Builder:
 
         return lower(self._graph, self._context.run_reference)
 
-    def _compile(self, target: Target, mode: Mode) -> tuple[Artifact, Executable]:
+    def _compile(self, compilers: Compilers, target: Target, mode: Mode) -> tuple[Artifact, Executable]:
         from litemux_gpu_cl.compiler.assembly import Assembler
         from litemux_gpu_cl.runtime.tuning import Tuner
 
@@ -84,8 +87,8 @@ class Builder:
         if mode.chained and (
             len(assembler.layers) > MOST_CHAINED_LAYERS or assembler.cycles() > MOST_CHAINED_CYCLES
         ):
-            return self._compile(target, replace(mode, chained=False))
-        tuner = Tuner(assembler, self._session, self._context.cache, self._context.progress)
+            return self._compile(compilers, target, replace(mode, chained=False))
+        tuner = Tuner(assembler, compilers, self._context.cache, self._context.progress)
         artifact, executable = tuner.build(self._budget, started)
         # On some devices a kernel that needs many registers allows fewer threads than the device does.
         allowed = min(
@@ -94,5 +97,5 @@ class Builder:
             for kernel in program.all_kernels()
         )
         if allowed < target.threads and not target.ptx:
-            return self._compile(replace(target, threads=1 << (allowed.bit_length() - 1)), mode)
+            return self._compile(compilers, replace(target, threads=1 << (allowed.bit_length() - 1)), mode)
         return artifact, executable

@@ -1,6 +1,8 @@
-"""Runs a whole model in one launch, which reads its inputs from host memory and writes its outputs there."""
+"""Runs a whole model in one launch, whose work-groups wait for each other between the steps."""
 
+import weakref
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -10,39 +12,74 @@ from litemux_gpu_cl.compiler.memory import ALIGNMENT
 from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Slot
 from litemux_gpu_cl.runtime.executable import Executable, clear
 from litemux_gpu_cl.runtime.host_memory import HostBlock
+from litemux_gpu_cl.runtime.launches import Launches
 
 # Large outputs are handed over in the block that the kernel wrote, while few enough blocks are out.
 SMALLEST_LOAN, MOST_LOANS = 16 * 1024, 4
 # The GPU fetches one piece of an input while the next is copied.
 PIECE_BYTES = 64 * 1024
-_OUTBOX, _STAMPS = 3, 6
-_STALL_BYTE = 4 * STALL_WORD
+_INBOX, _OUTBOX, _STAMPS, _RESCUE = 2, 3, 6, 7
 
 
 class Stalled(Exception):
     """Some work-groups waited in vain for others, so the run's outputs are void."""
 
 
+class _Turns:
+    """A chain's kernels, bound once for each of two sets of gates, as each run closes those of the next."""
+
+    def __init__(
+        self, executable: Executable, queue: cl.CommandQueue, arena: cl.Buffer, boxes: Sequence[cl.Buffer]
+    ) -> None:
+        plan, self._queue = executable.plan, queue
+        self.sizes = (plan.chain_groups * plan.threads,), (plan.threads,)
+        # Twice the room that the gates need, as a stalled work-group opens that many from its own on.
+        nbytes = 2 * 4 * GATE_STRIDE * plan.levels
+        self._gates = [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
+        self.close_gates()
+        self._now, self._next = (
+            [
+                executable.kernel(
+                    program, "chain", arena, executable.weights, *boxes, *gates, None, np.int32(0)
+                )
+                for program in range(plan.programs)
+            ]
+            for gates in (self._gates, self._gates[::-1])
+        )
+
+    def take(self) -> list[cl.Kernel]:
+        self._now, self._next = self._next, self._now
+        return self._next
+
+    def set_for_all(self, position: int, buffer: cl.Buffer) -> None:
+        for kernel in (*self._now, *self._next):
+            kernel.set_arg(position, buffer)
+
+    def close_gates(self) -> None:
+        for gates in self._gates:
+            clear(self._queue, gates)
+
+
+class _Staged(NamedTuple):
+    inbox: HostBlock
+    arrays: list[weakref.ref[Array]]
+
+
 class Chain:
+    """The launch reads its inputs from host memory and writes its outputs there."""
+
     def __init__(self, executable: Executable) -> None:
         self.executable = executable
         self.plan = plan = executable.plan
         self._session = session = executable.session
         self._queue = queue = session.queue()
         self._arena = executable.new_arena(queue)
-        self._inbox = self._new_box(plan.inbox_bytes)
-        inbox = self._inbox.memory.data
-        self._lines_arrived = inbox[:4].cast("i")
-        self._pieces = [_pieces(slot, inbox) for slot in plan.inputs]
-        self._outbox = self._new_box(plan.outbox_bytes)
+        self._inbox, self._outbox = self._new_box(plan.inbox_bytes), self._new_box(plan.outbox_bytes)
+        self._pieces = [_pieces(slot, self._inbox.memory.data) for slot in plan.inputs]
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
-        # Twice the room that the gates need, as a stalled work-group opens that many from its own on.
-        nbytes = 2 * 4 * GATE_STRIDE * plan.levels
-        self._gates = [cl.Buffer(session.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
-        self._close_gates()
-        self._sizes = (plan.chain_groups * plan.threads,), (plan.threads,)
-        self._kernels, self._next_kernels = self._bind(self._gates), self._bind(self._gates[::-1])
+        self._staged: dict[int, _Staged] = {}  # by the identity of the first input
+        self._turns = _Turns(executable, queue, self._arena, (self._inbox.buffer, self._outbox.buffer))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self.plan.outbox_bytes >= SMALLEST_LOAN and (block := self._free_loan()):
@@ -57,12 +94,21 @@ class Chain:
             del outputs[-faults:]
         return outputs
 
+    def staged_inputs(self) -> list[Array]:
+        """Return arrays that lie in an inbox of their own, so that `run` need not copy them."""
+        inbox = self._new_box(self.plan.inbox_bytes)
+        inbox.words[0] = ALL_ARRIVED
+        memory = inbox.lend()
+        arrays = [slot.view(memory) for slot in self.plan.inputs]
+        self._staged[id(arrays[0])] = _Staged(inbox, list(map(weakref.ref, arrays)))
+        weakref.finalize(arrays[0], self._staged.pop, id(arrays[0])).atexit = False
+        return arrays
+
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
         """Return the outputs and each step's median seconds after the level before. This is its last use."""
         stamps = np.zeros((runs, 1 + len(self.plan.calls)), np.uint32)
         buffer = cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, stamps[0].nbytes)
-        for kernel in (*self._kernels, *self._next_kernels):
-            kernel.set_arg(_STAMPS, buffer)
+        self._turns.set_for_all(_STAMPS, buffer)
         for row in stamps:
             cl.enqueue_copy(self._queue, buffer, row)
             outputs = self.run(inputs)
@@ -72,50 +118,50 @@ class Chain:
         ends = np.stack([stamps[:, levels == level].max(1, initial=0) for level in range(-1, levels[-1])], 1)
         return outputs, np.median((stamps[:, 1:] - ends[:, levels[1:]]).view(np.int32), 0) * 1e-9
 
-    def _bind(self, gates: Sequence[cl.Buffer]) -> list[cl.Kernel]:
-        kernels = [cl.Kernel(program, "chain") for program in self.executable.programs]
-        buffers = self._arena, self.executable.weights, self._inbox.buffer, self._outbox.buffer, *gates, None
-        for kernel in kernels:
-            for position, buffer in enumerate(buffers):
-                kernel.set_arg(position, buffer)
-        return kernels
-
     def _launch(self, inputs: Sequence[Array], outbox: HostBlock) -> None:
-        queue, kernels, arrived = self._queue, self._kernels, self._lines_arrived
-        self._kernels, self._next_kernels = self._next_kernels, kernels
+        queue, turns, inbox = self._queue, self._turns, self._inbox_of(inputs)
+        kernels = turns.take()
         for kernel in kernels:
             kernel.set_arg(_OUTBOX, outbox.buffer)
-        arrived[0] = 0
+            kernel.set_arg(_INBOX, inbox.buffer)
+        self._inbox.words[0] = 0
         with self._session.chain_lock:
             try:
-                cl.enqueue_nd_range_kernel(queue, kernels[0], *self._sizes)
-                queue.flush()
-                for array, pieces in zip(inputs, self._pieces, strict=True):
-                    # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
-                    source = array.reshape(-1).view(np.uint8).data
-                    for target, part, end in pieces:
-                        target[:] = source[part]
-                        arrived[0] = end
-                arrived[0] = ALL_ARRIVED
+                cl.enqueue_nd_range_kernel(queue, kernels[0], *turns.sizes)
+                if inbox is self._inbox:
+                    queue.flush()
+                    self._fill_inbox(inputs)
                 for kernel in kernels[1:]:
-                    cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes)
+                    cl.enqueue_nd_range_kernel(queue, kernel, *turns.sizes)
                 queue.finish()
-                if outbox.memory[_STALL_BYTE] or self._inbox.memory[_STALL_BYTE]:
+                if outbox.words[STALL_WORD] or inbox.words[STALL_WORD]:
                     raise Stalled
             except BaseException:
-                arrived[0] = ALL_ARRIVED
-                self._close_gates()
+                inbox.words[0] = ALL_ARRIVED
+                turns.close_gates()
                 queue.finish()
-                outbox.memory[_STALL_BYTE] = self._inbox.memory[_STALL_BYTE] = 0
+                outbox.words[STALL_WORD] = inbox.words[STALL_WORD] = 0
                 raise
 
-    def _close_gates(self) -> None:
-        for gates in self._gates:
-            clear(self._queue, gates)
+    def _inbox_of(self, inputs: Sequence[Array]) -> HostBlock:
+        staged = self._staged.get(id(inputs[0])) if self._staged else None
+        if staged and all(known() is array for known, array in zip(staged.arrays, inputs, strict=True)):
+            return staged.inbox
+        return self._inbox
+
+    def _fill_inbox(self, inputs: Sequence[Array]) -> None:
+        lines_arrived = self._inbox.words
+        for array, pieces in zip(inputs, self._pieces, strict=True):
+            # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
+            source = array.reshape(-1).view(np.uint8).data
+            for target, part, end in pieces:
+                target[:] = source[part]
+                lines_arrived[0] = end
+        lines_arrived[0] = ALL_ARRIVED
 
     def _new_box(self, nbytes: int) -> HostBlock:
         block = HostBlock(self._session, self._queue, nbytes, shared=True)
-        block.memory[_STALL_BYTE] = 0
+        block.memory[:] = 0
         return block
 
     def _free_loan(self) -> HostBlock | None:
@@ -126,6 +172,28 @@ class Chain:
             return None
         self._loans.append(self._new_box(self.plan.outbox_bytes))
         return self._loans[-1]
+
+
+class QueuedChain(Launches):
+    """The launch has its boxes on the device. As nobody waits to see a stall, a rescue always follows."""
+
+    def __init__(self, executable: Executable, queue: cl.CommandQueue) -> None:
+        super().__init__(executable, queue)
+        self._inbox = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.plan.inbox_bytes)
+        clear(queue, self._outbox)
+        cl.enqueue_copy(queue, self._inbox, np.array([ALL_ARRIVED, 0], np.int32))
+        self._turns = _Turns(executable, queue, self._arena, (self._inbox, self._outbox))
+
+    def _launch(self, count: int) -> None:
+        kernels, (everyone, one_group) = self._turns.take(), self._turns.sizes
+        try:
+            for rescue, size in enumerate((everyone, one_group)):
+                for kernel in kernels:
+                    kernel.set_arg(_RESCUE, np.int32(rescue))
+                    cl.enqueue_nd_range_kernel(self._queue, kernel, size, one_group)
+        except BaseException:
+            self._turns.close_gates()
+            raise
 
 
 def _pieces(slot: Slot, inbox: memoryview) -> list[tuple[memoryview, slice, int]]:

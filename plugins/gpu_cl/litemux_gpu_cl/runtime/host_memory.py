@@ -32,6 +32,7 @@ class HostBlock:
         self.memory: Array = cl.enqueue_map_buffer(
             queue, self.buffer, access, 0, (nbytes,), np.dtype(np.uint8)
         )[0]
+        self.words = self.memory.data.cast("i")  # quicker than an array for one word
         self._loan: weakref.ref[Array] | None = None
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from litemux.plugin import Array
+from litemux_gpu_cl.runtime.device_arrays import Mover, is_device_array
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.host_memory import HostBlock
 
@@ -22,10 +23,6 @@ def copy_items(target: Array, items: Array | Sequence[Array]) -> None:
         np.concatenate(items, axis=None, out=target.reshape(-1))
 
 
-def is_device_array(value: object) -> bool:
-    return hasattr(value, "base_data")
-
-
 class Launches:
     def __init__(
         self, executable: Executable, queue: cl.CommandQueue, flush_every: int | None = None
@@ -34,20 +31,9 @@ class Launches:
         self.plan = plan = executable.plan
         self._queue = queue
         self._flush_every = flush_every
-        self._arena = executable.new_arena(queue)
+        self._mover = Mover(executable.session, queue)
+        self._inbox = self._arena = executable.new_arena(queue)
         self._outbox = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, plan.outbox_bytes)
-        self._kernels = [
-            cl.Kernel(executable.programs[call.program], f"kernel{call.function}") for call in plan.calls
-        ]
-        for kernel, call in zip(self._kernels, plan.calls, strict=True):
-            arguments: list[Any] = [
-                self._arena,
-                executable.weights,
-                self._outbox,
-                *map(np.int32, call.offsets),
-            ]
-            for position, argument in enumerate(arguments):
-                kernel.set_arg(position, argument)
         self._sizes: dict[int, list[tuple[int]]] = {}
         self._transfers: list[cl.Event] = []
         self._events: list[cl.Event] = []
@@ -77,21 +63,15 @@ class Launches:
 
     def submit(self, inputs: Sequence[Any], out: Sequence[Any], items: range) -> None:
         plan, count = self.plan, len(items)
-        for slot, offset, source in zip(plan.inputs, plan.arena_inputs, inputs, strict=True):
+        for slot, offset, source in zip(plan.inputs, plan.input_offsets, inputs, strict=True):
             if is_device_array(source):
-                start = source.offset + items.start * slot.item_bytes
-                self._copy_on_device(
-                    self._arena, offset, source.base_data, start, count * slot.item_bytes, source
-                )
+                self._mover.move(source, items, slot, self._inbox, offset, inward=True)
             else:
-                self._transfer(self._arena, slot.view(self._host_inbox.memory, count), dst_offset=offset)
+                self._transfer(self._inbox, slot.view(self._host_inbox.memory, count), dst_offset=offset)
         self._launch(count)
         for slot, target in zip_longest(plan.outputs, out):
             if is_device_array(target):
-                start = target.offset + items.start * slot.item_bytes
-                self._copy_on_device(
-                    target.base_data, start, self._outbox, slot.offset, count * slot.item_bytes, target
-                )
+                self._mover.move(target, items, slot, self._outbox, slot.offset, inward=False)
             else:
                 self._transfer(
                     slot.view(self._host_outbox.memory, count), self._outbox, src_offset=slot.offset
@@ -126,6 +106,16 @@ class Launches:
         return [output[-1, ...] for output in outputs], np.median(nanoseconds, 0) * 1e-9
 
     @cached_property
+    def _kernels(self) -> list[cl.Kernel]:
+        buffers = self._arena, self.executable.weights, self._outbox
+        return [
+            self.executable.kernel(
+                call.program, f"kernel{call.function}", *buffers, *map(np.int32, call.offsets)
+            )
+            for call in self.plan.calls
+        ]
+
+    @cached_property
     def _host_inbox(self) -> HostBlock:
         return HostBlock(self.executable.session, self._queue, self.plan.inbox_bytes)
 
@@ -135,11 +125,6 @@ class Launches:
 
     def _transfer(self, target: Any, source: Any, **offset: Any) -> None:
         self._transfers.append(cl.enqueue_copy(self._queue, target, source, is_blocking=False, **offset))
-
-    def _copy_on_device(self, target: Any, to: int, source: Any, start: int, nbytes: int, array: Any) -> None:
-        """The copy follows what was queued for the caller's `array`, and what is queued for it later."""
-        places = {"dst_offset": to, "src_offset": start, "byte_count": nbytes}
-        array.add_event(cl.enqueue_copy(self._queue, target, source, wait_for=array.events, **places))
 
     def _launch(self, count: int) -> None:
         queue, group = self._queue, (self.plan.threads,)

@@ -12,10 +12,11 @@ from litemux.plugin import Array, CompileError, Context, DeviceError, Graph, Inp
 from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.batches import Lanes, chunk_capacity
 from litemux_gpu_cl.runtime.building import Builder
-from litemux_gpu_cl.runtime.chain import Chain, Stalled
+from litemux_gpu_cl.runtime.chain import Chain, QueuedChain, Stalled
+from litemux_gpu_cl.runtime.device_arrays import is_device_array
 from litemux_gpu_cl.runtime.devices import describe, open_session, raising, translate
 from litemux_gpu_cl.runtime.executable import Executable
-from litemux_gpu_cl.runtime.launches import Launches, is_device_array
+from litemux_gpu_cl.runtime.launches import Launches
 
 log = logging.getLogger("litemux.gpu_cl")
 
@@ -60,6 +61,10 @@ class OpenCLRunner:
         self._fill_on_host(inputs, outputs, items)
         return outputs
 
+    def staged_inputs(self) -> Sequence[Array] | None:
+        with raising(DeviceError, "pinning memory"):
+            return self._single.staged_inputs() if isinstance(self._single, Chain) else None
+
     def is_device_array(self, value: object) -> bool:
         return is_device_array(value)
 
@@ -76,11 +81,9 @@ class OpenCLRunner:
                 raise InputError(
                     "a device array must belong to the context of the queue given as gpu_cl's option 'queue'"
                 )
-            if not array.flags.c_contiguous:
-                raise InputError("a device array must be C-contiguous")
         with raising(DeviceError, "running the model"):
             if (is_batch := count > 1) not in self._on_device:
-                executable = self._batched if is_batch else self._unchained.executable
+                executable = self._batched if is_batch else self._single.executable
                 self._on_device[is_batch] = self._launches(executable, self._options.queue)
             launches = self._on_device[is_batch]
             for start in range(0, count, launches.plan.items):
@@ -114,7 +117,10 @@ class OpenCLRunner:
             self._lanes.run(inputs, out, items)
 
     def _launches(self, executable: Executable, queue: cl.CommandQueue | None = None) -> Launches:
-        return Launches(executable, queue or self._session.queue(), self._options.flush_every)
+        queue = queue or self._session.queue()
+        if executable.plan.chain_groups:
+            return QueuedChain(executable, queue)
+        return Launches(executable, queue, self._options.flush_every)
 
     @cached_property
     def _unchained(self) -> Launches:

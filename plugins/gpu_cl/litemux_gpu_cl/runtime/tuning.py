@@ -5,7 +5,6 @@ Building is what takes time, so every round tries one new choice for each kind o
 
 import json
 import math
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,12 +17,10 @@ from litemux_gpu_cl.compiler.assembly import Assembler
 from litemux_gpu_cl.compiler.choices import Choice, LayerChoices
 from litemux_gpu_cl.compiler.plan import Artifact, Slot
 from litemux_gpu_cl.runtime.chain import Chain, Stalled
-from litemux_gpu_cl.runtime.devices import Session
+from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.executable import Executable, link
 from litemux_gpu_cl.runtime.launches import Launches
 
-# NVIDIA's compiler makes machine code for several programs at once. Others gain nothing, or crash.
-BUILD_THREADS = min(4, os.cpu_count() or 1)
 UNHURRIED_BUDGET = 30.0
 CHAIN_RUNS, LAUNCH_RUNS = 25, 5
 # How far a round's outputs may lie from those of the untuned model. Only the order of sums differs.
@@ -36,9 +33,9 @@ Built = tuple[Artifact, Executable]
 
 class Tuner:
     def __init__(
-        self, assembler: Assembler, session: Session, cache: Cache, progress: Callable[[str], None]
+        self, assembler: Assembler, compilers: Compilers, cache: Cache, progress: Callable[[str], None]
     ) -> None:
-        self._assembler, self._session, self._cache, self._progress = assembler, session, cache, progress
+        self._assembler, self._compilers, self._cache, self._progress = assembler, compilers, cache, progress
         self._seconds: dict[str, dict[Choice, float]] = defaultdict(dict)
         self._expected: Sequence[Array] | None = None
 
@@ -82,7 +79,8 @@ class Tuner:
 
     def _key(self, kind: str) -> list[str]:
         mode = self._assembler.mode
-        return [self._session.model_name, mode.precision, "chain" if mode.chained else "launches", kind]
+        way = "chain" if mode.chained else "launches"
+        return [self._compilers.session.model_name, mode.precision, way, kind]
 
     def _recall(self, budget: float) -> tuple[dict[str, Choice], set[str]]:
         """Start from stored results. Return the choices, and the kinds that were tuned at least this long."""
@@ -111,9 +109,9 @@ class Tuner:
 
         return min((choice for choice in estimates if choice not in tried), key=promise, default=None)
 
-    def _build(self, choices: dict[str, Choice], programs: int = BUILD_THREADS) -> Built:
-        artifact = self._assembler.assemble(choices, programs if self._session.target.ptx else 1)
-        return artifact, link(self._session, artifact.plan, artifact.sources, artifact.weights)
+    def _build(self, choices: dict[str, Choice], programs: int | None = None) -> Built:
+        artifact = self._assembler.assemble(choices, programs or self._compilers.programs)
+        return artifact, link(self._compilers, artifact.plan, artifact.sources, artifact.weights)
 
     def _measure(self, built: Built, choices: dict[str, Choice]) -> bool:
         """Record each kind's time, if the outputs are right."""
