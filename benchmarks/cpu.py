@@ -41,7 +41,7 @@ def row(path: Path, seconds: float) -> tuple[float, float]:
     ours, default, best = times["ours"].median, times["1"].median, min(times[c].median for c in calls)
     choice = f"{report.backend}, {report.options.get('num_threads')}{', rewritten' * report.rewritten}"
     cells = default * 1e3, best * 1e3, ours * 1e3, default / ours, best / ours, first_load, start_up(path)
-    harness.print_row(path.stem, choice, *cells)
+    harness.print_row(f"`{path.stem}`", choice, *cells)
     return default / ours, best / ours
 
 

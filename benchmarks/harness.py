@@ -56,7 +56,7 @@ def parser(description: str | None, models: Sequence[str]) -> argparse.ArgumentP
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("models", nargs="*", default=models, help="names or paths (default: the suite)")
     parser.add_argument("--usage", default="sustained_speed", help="gpu_cl's usage (default: %(default)s)")
-    parser.add_argument("--jobs", type=int, default=max(CPUS - 2, 1), help="models to build at a time")
+    parser.add_argument("--jobs", type=int, default=max(CPUS // 4, 1), help="models to build at a time")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each measurement")
     return parser
 
@@ -91,12 +91,18 @@ def require_right(path: Path, inputs: Sequence[Array], outputs: Iterable[Array])
             raise SystemExit(f"{path.stem}: an output is {gap}")
 
 
+def start_driver(backend: Any) -> None:
+    """Create the OpenCL context, if the backend is `gpu`'s."""
+    if isinstance(backend, dict):
+        from litemux_gpu_cl import OpenCLOptions
+        from litemux_gpu_cl.runtime.devices import open_session
+
+        open_session(OpenCLOptions())
+
+
 def build(model: Path | bytes, backend: dict[str, Any], items: int = 0) -> float:
     """Load a model, so that the cache has its kernels. Return the seconds beyond creating the context."""
-    from litemux_gpu_cl import OpenCLOptions
-    from litemux_gpu_cl.runtime.devices import open_session
-
-    open_session(OpenCLOptions())
+    start_driver(backend)
     start = time.perf_counter()
     with litemux.load(model, backend) as loaded:
         seconds = time.perf_counter() - start
@@ -115,7 +121,7 @@ def print_row(*cells: object) -> None:
     texts = (
         "-"
         if cell is None
-        else f"{cell:,.3g}"
+        else np.format_float_positional(cell, 3, fractional=False, trim="-")
         if isinstance(cell, float)
         else f"{cell:,}"
         if isinstance(cell, int)

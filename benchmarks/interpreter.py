@@ -3,8 +3,8 @@
 import argparse
 import statistics
 
-from ai_edge_litert import interpreter as stock
-from harness import LATENCY_SUITE, feeds, model_path, print_header, print_row, require_right
+import numpy as np
+from harness import LATENCY_SUITE, feeds, gpu, model_path, print_header, print_row
 
 import litemux
 from litemux.interpreter import Interpreter
@@ -32,9 +32,10 @@ def time_model(path, backend, seconds):
         calls = {
             "run": lambda arrays: model.run(*arrays),
             "drop-in": inference(Interpreter(path, backend=backend)),
-            "stock": inference(stock.Interpreter(str(path))),
         }
-        require_right(path, inputs[0], calls["drop-in"](inputs[0]))
+        for arrays in inputs:
+            if not all(map(np.array_equal, *(call(arrays) for call in calls.values()))):
+                raise SystemExit(f"{path.stem}: the drop-in's outputs differ from those of run")
         return model.report.backend, [
             found.median * 1e3 for found in compare(calls, inputs, seconds).values()
         ]
@@ -47,13 +48,15 @@ def main():
     )
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
+    parser.add_argument("--usage", default="sustained_speed", help="gpu_cl's usage (default: %(default)s)")
     arguments = parser.parse_args()
-    print_header("Model", "Backend", "`Model.run`, ms", "Drop-in, ms", "Stock LiteRT's default, ms", "Share")
+    wanted = gpu(arguments.usage) if arguments.backend == "gpu_cl" else arguments.backend
+    print_header("Model", "Backend", "`Model.run`, ms", "Drop-in, ms", "Share")
     shares = []
     for name in arguments.models:
-        backend, (run, drop_in, default) = time_model(model_path(name), arguments.backend, arguments.seconds)
+        backend, (run, drop_in) = time_model(model_path(name), wanted, arguments.seconds)
         shares.append(run / drop_in)
-        print_row(name, backend, run, drop_in, default, f"{shares[-1]:.0%}")
+        print_row(f"`{name}`", backend, run, drop_in, f"{shares[-1]:.0%}")
     print(f"\nGeometric mean {statistics.geometric_mean(shares):.0%}, worst {min(shares):.0%}")
 
 

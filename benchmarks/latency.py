@@ -1,21 +1,21 @@
 """Latency of `Model.run` on gpu_cl beside the best peer, in milliseconds."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
 import peers
 
 import litemux
-from litemux.plugin import Array
+from litemux.plugin.worker import Worker
 from litemux.timing import measure
 
 
-def peer_latency(name: str, path: Path, feeds: list[list[Array]], seconds: float) -> float | None:
-    try:
-        with peers.start(name, path, feeds) as peer:
-            return 1e3 * peer.call("latency", seconds, timeout=harness.PATIENCE)
-    except litemux.LitemuxError:
-        return None  # not installed, or it cannot run this model
+def prepare(path: Path, backend: object) -> tuple[litemux.Model, peers.Feeds, list[Worker | None]]:
+    model = litemux.load(path, backend, strict=True)
+    feeds = harness.feeds(model)
+    harness.require_right(path, feeds[0], model.run(*feeds[0]))
+    return model, feeds, [peers.start(name, path, feeds) for name in peers.PEERS]
 
 
 def chart(ratios: dict[str, float], device: str, target: Path) -> None:
@@ -26,7 +26,7 @@ def chart(ratios: dict[str, float], device: str, target: Path) -> None:
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1fx", padding=3)
     axes.set(xlabel=f"times faster than the best peer, {device}", ylim=(len(ratios) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(target)
+    figure.savefig(target, metadata={"Date": None})
 
 
 def main() -> None:
@@ -39,14 +39,13 @@ def main() -> None:
     ]
     backend = harness.gpu(arguments.usage)
     harness.in_processes(harness.build, [(path, backend) for path in paths], arguments.jobs)
+    with ThreadPoolExecutor(harness.CPUS) as threads:
+        prepared = list(threads.map(lambda path: prepare(path, backend), paths))
     harness.print_header("Model", *peers.PEERS, "litemux", "Ratio")
-    ratios = {}
-    for path in paths:
-        with litemux.load(path, backend, strict=True) as model:
-            feeds, device = harness.feeds(model), model.report.device
-            harness.require_right(path, feeds[0], model.run(*feeds[0]))
-            ours = 1e3 * measure(lambda feed, run=model.run: run(*feed), feeds, arguments.seconds).median
-        theirs = [peer_latency(name, path, feeds, arguments.seconds) for name in peers.PEERS]
+    ratios, device = {}, prepared[0][0].report.device
+    for path, (model, feeds, workers) in zip(paths, prepared, strict=True):
+        ours = 1e3 * measure(lambda feed, run=model.run: run(*feed), feeds, arguments.seconds).median
+        theirs = [worker and 1e3 * worker.call("latency", arguments.seconds) for worker in workers]
         if best := min(filter(None, theirs), default=None):
             ratios[path.stem] = best / ours
         harness.print_row(f"`{path.stem}`", *theirs, ours, ratios.get(path.stem))

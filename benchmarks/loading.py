@@ -30,9 +30,9 @@ def planned_memory(path: Path) -> float:
     return plan.arena_bytes / plan.live_bytes
 
 
-def latency(path: Path, usage: str, seconds: float) -> float:
-    with litemux.load(path, harness.gpu(usage)) as model:
-        return measure(lambda feed: model.run(*feed), harness.feeds(model), seconds).median
+def latencies(paths: list[Path], usage: str, seconds: float) -> list[float]:
+    models = (litemux.load(path, harness.gpu(usage)) for path in paths)
+    return [measure(lambda feed, m=m: m.run(*feed), harness.feeds(m), seconds).median for m in models]
 
 
 def main() -> None:
@@ -48,18 +48,15 @@ def main() -> None:
             os.environ.update(LITEMUX_CACHE_DIR=str(folder), CUDA_CACHE_PATH=str(folder / "driver"))
             builds = [(path, harness.gpu(usage)) for path in paths]
             cold[usage] = harness.in_processes(harness.build, builds, arguments.jobs)
-            speed[usage] = harness.in_processes(
-                latency, [(path, usage, arguments.seconds) for path in paths], 1
-            )
+            [speed[usage]] = harness.in_processes(latencies, [(paths, usage, arguments.seconds)], 1)
         warm = harness.in_processes(harness.build, builds, jobs=1)
+    memory = harness.in_processes(planned_memory, [(path,) for path in paths], harness.CPUS)
     harness.print_header(
         "Model", "Untuned", "Default", "Fully tuned", "Warm", "Untuned speed", "Default speed", "Memory"
     )
     for row, path in enumerate(paths):
         shares = [f"{speed[USAGES[-1]][row] / speed[usage][row]:.0%}" for usage in USAGES[:-1]]
-        harness.print_row(
-            f"`{path.stem}`", *(cold[u][row] for u in USAGES), warm[row], *shares, planned_memory(path)
-        )
+        harness.print_row(f"`{path.stem}`", *(cold[u][row] for u in USAGES), warm[row], *shares, memory[row])
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from harness import CPUS, PATIENCE
 
-from litemux.plugin import Array
+from litemux.plugin import Array, LitemuxError
 from litemux.timing import measure
 from litemux.worker import Worker
 
 Run = Callable[[Sequence[Array]], list[Array]]
+Feeds = Sequence[Sequence[Array]]
 THREAD_COUNTS = sorted({min(count, CPUS) for count in (2, 4, 8, 16)})
 
 
@@ -71,30 +72,30 @@ PEERS = {"XNNPACK": xnnpack, "LiteRT GPU": litert_gpu, "OpenVINO": openvino}
 
 
 class Peer:
-    def __init__(self, name: str, path: Path, feeds: Sequence[Sequence[Array]]) -> None:
-        self._name, self._path, self._feeds = name, path, feeds
+    """One model, loaded once for each thread count."""
+
+    def __init__(self, name: str, path: Path, feeds: Feeds, thread_counts: Sequence[int]) -> None:
+        self._feeds = feeds
+        self._runs = [PEERS[name](path, count) for count in ([1] if name == "LiteRT GPU" else thread_counts)]
+        for run in self._runs:
+            run(feeds[0])
 
     def latency(self, seconds: float) -> float:
-        """The median, at the peer's best thread count."""
-        counts = [1] if self._name == "LiteRT GPU" else THREAD_COUNTS
-        return min(measure(self._load(count), self._feeds, seconds / len(counts)).median for count in counts)
-
-    def prepare(self) -> None:
-        self._run = self._load(1)
+        """The median, at the best thread count."""
+        return min(measure(run, self._feeds, seconds / len(self._runs)).median for run in self._runs)
 
     def rate(self, seconds: float) -> float:
-        """Runs per second, on one thread."""
+        """Runs per second."""
         start, runs = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - start) < seconds:
-            self._run(self._feeds[runs % len(self._feeds)])
+            self._runs[0](self._feeds[runs % len(self._feeds)])
             runs += 1
         return runs / elapsed
 
-    def _load(self, threads: int) -> Run:
-        run = PEERS[self._name](self._path, threads)
-        run(self._feeds[0])
-        return run
 
-
-def start(name: str, path: Path, feeds: Sequence[Sequence[Array]]) -> Worker:
-    return Worker(Peer, name, path, feeds, name=name, timeout=PATIENCE)
+def start(name: str, path: Path, feeds: Feeds, thread_counts: Sequence[int] = THREAD_COUNTS) -> Worker | None:
+    """None if the peer is not installed, or cannot run this model."""
+    try:
+        return Worker(Peer, name, path, feeds, thread_counts, name=name, timeout=PATIENCE)
+    except LitemuxError:
+        return None

@@ -69,11 +69,8 @@ def main() -> None:
     data = {name: getattr(networks, name)() for name in arguments.models}
     cases = list(itertools.product(data, PRECISIONS, BATCHES))
     backends = {name: harness.gpu(arguments.usage, precision=name) for name in PRECISIONS}
-    harness.in_processes(
-        harness.build,
-        [(data[name], backends[p], batch * (batch > 1)) for name, p, batch in cases],
-        arguments.jobs,
-    )
+    builds = [(data[name], backend, max(BATCHES)) for name in data for backend in backends.values()]
+    harness.in_processes(harness.build, builds, arguments.jobs)
     harness.print_header("Network", "Precision", "Batch", "PyTorch", "litemux", "Ratio")
     for name, precision, batch in cases:
         dtype, bound = PRECISIONS[precision]

@@ -15,7 +15,7 @@ import litemux
 from litemux.plugin import Array
 
 THREADS = 8
-BATCH_BYTES = 1 << 30
+BATCH_BYTES = 2 << 30
 
 
 def calls_per_second(model: litemux.Model, seconds: float) -> float:
@@ -41,8 +41,10 @@ def with_processes(path: Path, seconds: float) -> float:
         return sum(rate.result() for rate in rates)
 
 
-def ways(model: litemux.Model, batch: Sequence[Array]) -> dict[str, Callable[[], object]]:
-    items = list(zip(*batch, strict=True))
+def ways(model: litemux.Model, batch: Array, few: int) -> dict[str, tuple[int, Callable[[], object]]]:
+    """Each way with its count of items, for a model with one input. The slower ways take only a `few`."""
+    listed = list(batch)
+    items = listed[:few]
 
     def with_threads() -> None:
         with ThreadPoolExecutor(THREADS) as threads:
@@ -50,36 +52,38 @@ def ways(model: litemux.Model, batch: Sequence[Array]) -> dict[str, Callable[[],
 
     def run_all(share: Sequence[Any]) -> None:
         for item in share:
-            model.run(*item)
+            model.run(item)
 
     async def gathered() -> None:
         async def caller(first: int) -> None:
             for item in items[first::256]:
-                await model.run_async(*item)
+                await model.run_async(item)
 
         await asyncio.gather(*map(caller, range(256)))
 
     return {
-        "8 threads": with_threads,
-        "run_batch": lambda: model.run_batch(*batch),
-        "map, list": lambda: sum(1 for _ in model.map(items)),
-        "map, generator": lambda: sum(1 for _ in model.map(iter(items))),
-        "submit": lambda: [future.result() for future in [model.submit(*item) for item in items]],
-        "run_async": lambda: asyncio.run(gathered()),
+        "`run_batch`, array": (len(batch), lambda: model.run_batch(batch)),
+        "`map`, array": (len(batch), lambda: sum(1 for _ in model.map(batch))),
+        "`run_batch`, list": (len(batch), lambda: model.run_batch(listed)),
+        "`map`, list": (len(batch), lambda: sum(1 for _ in model.map(listed))),
+        "`map`, generator": (few, lambda: sum(1 for _ in model.map(item for item in items))),
+        "`submit`": (few, lambda: [future.result() for future in list(map(model.submit, items))]),
+        "`run_async`": (few, lambda: asyncio.run(gathered())),
+        "8 threads": (few, with_threads),
     }
 
 
-def rates(model: litemux.Model, count: int) -> dict[str, float]:
-    feed = harness.feeds(model, 1)[0]
-    count = max(16, min(count, BATCH_BYTES // sum(array.nbytes for array in (*feed, *model.run(*feed)))))
+def rates(model: litemux.Model, count: int, few: int) -> dict[str, float]:
+    [array] = harness.feeds(model, 1)[0]
+    count = max(16, min(count, BATCH_BYTES // array.nbytes))
     found = {}
-    for name, call in ways(model, [np.stack([array] * count) for array in feed]).items():
+    for name, (items, call) in ways(model, np.stack([array] * count), min(count, few)).items():
         times = []
         for _ in range(3):
             began = time.perf_counter()
             call()
             times.append(time.perf_counter() - began)
-        found[name] = count / min(times)
+        found[name] = items / min(times)
     return found
 
 
@@ -91,10 +95,11 @@ def main() -> None:
     for number, path in enumerate(map(harness.model_path, arguments.models)):
         processes = None if on_gpu else with_processes(path, arguments.seconds)
         with litemux.load(path, harness.gpu(arguments.usage) if on_gpu else "xnnpack") as model:
-            found = rates(model, int(processes * arguments.seconds) if processes else 8192)
+            few = max(16, int((processes or calls_per_second(model, 0.05)) * arguments.seconds))
+            found = rates(model, 8192 if on_gpu else few, few)
         if number == 0:
             harness.print_header("Model", "Processes", *found)
-        harness.print_row(path.stem, processes and round(processes), *map(round, found.values()))
+        harness.print_row(f"`{path.stem}`", processes and round(processes), *map(round, found.values()))
 
 
 if __name__ == "__main__":

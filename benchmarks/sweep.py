@@ -103,22 +103,30 @@ def resizing(interpreter: Interpreter, feeds: list[list[np.ndarray]]) -> Callabl
     return infer if feeds[0][0].shape == feeds[1][0].shape else resize_and_infer
 
 
-def time_model(path: Path, backend: object, seconds: float) -> tuple[float | int | None, ...]:
+def timed_load(path: Path, backend: object) -> tuple[float, litemux.Model, list[list[np.ndarray]]]:
+    """Return the seconds beyond starting the backend's driver, the model, and inputs for it."""
     os.environ["LITEMUX_CACHE_DIR"] = str(path.with_suffix(".cache"))
-    litemux.backends()
-    loads = []
-    for _ in range(2):
-        start = time.perf_counter()
-        model = litemux.load(path, backend, custom_ops=CUSTOM_OPS)
-        loads.append(time.perf_counter() - start)
-        if len(loads) == 1:
-            megabytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
-            model.close()
-    feeds = harness.feeds(model, len(LENGTHS))
+    harness.start_driver(backend)
+    start = time.perf_counter()
+    model = litemux.load(path, backend, custom_ops=CUSTOM_OPS)
+    seconds, feeds = time.perf_counter() - start, harness.feeds(model, len(LENGTHS))
     if -1 in (spec := model.inputs[0]).shape_signature:
-        feeds = [
-            [np.resize(x, (length, *spec.shape[1:]))] for [x], length in zip(feeds, LENGTHS, strict=True)
-        ]
+        feeds = [[np.resize(x, (n, *spec.shape[1:]))] for [x], n in zip(feeds, LENGTHS, strict=True)]
+    return seconds, model, feeds
+
+
+def first_use(path: Path, backend: object) -> tuple[float, int]:
+    """Return the cold load's seconds and peak megabytes, and leave every plan in the cache."""
+    seconds, model, feeds = timed_load(path, backend)
+    megabytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+    for feed in feeds:
+        model.run(*feed)
+    model.run_batch(feeds[1] * 4)
+    return seconds, megabytes
+
+
+def time_model(path: Path, backend: object, seconds: float) -> tuple[float | None, ...]:
+    warm_load, model, feeds = timed_load(path, backend)
     count = int(np.clip((64 << 20) // feeds[1][0].nbytes, 8, 64))
     items = [feeds[1][0]] * count
 
@@ -138,8 +146,7 @@ def time_model(path: Path, backend: object, seconds: float) -> tuple[float | int
         one[1] = measure(resizing(Interpreter(path, backend=backend), feeds), feeds, seconds).median
     each = [fastest(call) / count for call in many]
     return (
-        *loads,
-        megabytes,
+        warm_load,
         *(time and 1e3 * time for time in (*one, *each)),
         *time_stock(path, feeds, seconds),
     )
@@ -161,14 +168,15 @@ def main() -> None:
         for number, name in enumerate(arguments.models):
             builder, path = Builder(), Path(scratch, f"{number}.tflite")
             path.write_bytes(builder.tflite(MODELS[name](builder)))
-            calls.append((path, backend, arguments.seconds))
-        rows = harness.in_processes(time_model, calls, arguments.jobs)
+            calls.append((path, backend))
+        cold = harness.in_processes(first_use, calls, arguments.jobs)
+        warm = harness.in_processes(time_model, [(*call, arguments.seconds) for call in calls], 1)
     ways = ("`run`", "Drop-in", "`run_batch`", "`map`", "`submit`", "`run_async`")
     harness.print_header(
-        "Model", "Cold load, s", "Warm load, s", "Peak MB", *ways, "Stock load, s", "Stock run"
+        "Model", "Cold load, s", "Peak MB", "Warm load, s", *ways, "Stock load, s", "Stock run"
     )
-    for name, row in zip(arguments.models, rows, strict=True):
-        harness.print_row(name, *row)
+    for name, first, later in zip(arguments.models, cold, warm, strict=True):
+        harness.print_row(name, *first, *later)
 
 
 if __name__ == "__main__":

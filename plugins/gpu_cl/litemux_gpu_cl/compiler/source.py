@@ -12,8 +12,8 @@ from litemux_gpu_cl.kernels.base import Step, render
 
 # Polls, of about half a microsecond each, before a work-group of a chain stops waiting.
 PATIENCE = 200_000
-# A program of this many statements takes about half a second to build.
-PROGRAM_STATEMENTS = 1000
+# A program of this many statements takes about a second to build.
+PROGRAM_STATEMENTS = 1500
 
 
 def number_functions(steps: Sequence[Step], most_programs: int, chained: bool) -> list[tuple[int, int]]:

@@ -54,12 +54,10 @@ class Lanes:
             # At each turn one chunk is collected, one starts to be staged, and an earlier one is submitted.
             for turn in range(len(chunks) + len(lanes)):
                 lane = turn % len(lanes)
-                if turn >= len(lanes):
-                    copies[lane] += self._start(
-                        lanes[lane].collect(out, chunks[turn - len(lanes)]), len(chunks)
-                    )
+                if (done := turn - len(lanes)) >= 0:
+                    copies[lane] += self._start(lanes[lane].collect(out, chunks[done]), len(chunks) - done)
                 if turn < len(chunks):
-                    copies[lane] += self._start(lanes[lane].stage(inputs, chunks[turn]), len(chunks))
+                    copies[lane] += self._start(lanes[lane].stage(inputs, chunks[turn]), turn + 1)
                 if 0 <= (ready := turn - ahead) < len(chunks):
                     _finish(copies[ready % len(lanes)])
                     lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])
@@ -72,13 +70,14 @@ class Lanes:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _start(self, copies: Sequence[Copy], chunks: int) -> list[Future[None]]:
+    def _start(self, copies: Sequence[Copy], from_end: int) -> list[Future[None]]:
+        """The device waits for the copies at either end of a batch, so those are spread over more threads."""
         started = []
         for target, source in copies:
             if target.nbytes < SMALLEST_PIECE // 2:
                 copy_items(target, source)
                 continue
-            piece_bytes = min(max(chunks * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
+            piece_bytes = min(max(from_end * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
             step = -(-len(target) // -(-target.nbytes // piece_bytes))
             for at in range(0, len(target), step):
                 started.append(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("litemux.gpu_cl")
 
 # Seconds that a whole first build may take if there is time to tune.
-BUDGETS = {"fast_single_answer": 0.0, "balanced": 10.0, "sustained_speed": 50.0}
+BUDGETS = {"fast_single_answer": 0.0, "balanced": 10.0, "sustained_speed": 30.0}
 # Beyond these, launches are a small part of a run, and a chain is slow to build or too patient.
 MOST_CHAINED_LAYERS, MOST_CHAINED_CYCLES = 300, 3_000_000
 

@@ -120,19 +120,18 @@ class Chain:
 
     def _launch(self, inputs: Sequence[Array], outbox: HostBlock) -> None:
         queue, turns, inbox = self._queue, self._turns, self._inbox_of(inputs)
-        kernels = turns.take()
-        for kernel in kernels:
-            kernel.set_arg(_OUTBOX, outbox.buffer)
-            kernel.set_arg(_INBOX, inbox.buffer)
         self._inbox.words[0] = 0
+        is_filled = inbox is not self._inbox
         with self._session.chain_lock:
             try:
-                cl.enqueue_nd_range_kernel(queue, kernels[0], *turns.sizes)
-                if inbox is self._inbox:
-                    queue.flush()
-                    self._fill_inbox(inputs)
-                for kernel in kernels[1:]:
+                for kernel in turns.take():
+                    kernel.set_arg(_INBOX, inbox.buffer)
+                    kernel.set_arg(_OUTBOX, outbox.buffer)
                     cl.enqueue_nd_range_kernel(queue, kernel, *turns.sizes)
+                    if not is_filled:
+                        queue.flush()
+                        self._fill_inbox(inputs)
+                        is_filled = True
                 queue.finish()
                 if outbox.words[STALL_WORD] or inbox.words[STALL_WORD]:
                     raise Stalled

@@ -21,7 +21,8 @@ from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.executable import Executable, link
 from litemux_gpu_cl.runtime.launches import Launches
 
-UNHURRIED_BUDGET = 30.0
+UNHURRIED_BUDGET = 20.0
+JOINING_COST = 0.5  # rounds that each further program adds to a build of them all as one
 CHAIN_RUNS, LAUNCH_RUNS = 25, 5
 # How far a round's outputs may lie from those of the untuned model. Only the order of sums differs.
 TOLERANCES = {"fp32": 5e-4, "fp16": 2e-2, "half": 2e-2}
@@ -43,13 +44,16 @@ class Tuner:
         """Return the best plan that can be found until `budget` seconds after `started`."""
         choices, settled = self._recall(budget)
         begun = time.monotonic()
-        built = first = self._build(choices)
         open_kinds = {key: layer for key, layer in self._assembler.kinds.items() if key not in settled}
+        # One program takes longer to build than several, but a chain of it is one launch.
+        joins = self._assembler.mode.chained and budget > UNHURRIED_BUDGET
+        built = first = self._build(choices, 1 if joins and not open_kinds else None)
         if not budget or not open_kinds or not self._measure(first, choices):
             return first
         best, rounds = dict(choices), 1
         # There must be time for a round, and then for building the winners together.
-        while (now := time.monotonic()) + 2 * (now - begun) / rounds < started + budget:
+        last_rounds = 2 + JOINING_COST * (first[0].plan.programs - 1) * joins
+        while (now := time.monotonic()) + last_rounds * (now - begun) / rounds < started + budget:
             fresh = {key: choice for key, layer in open_kinds.items() if (choice := self._next(layer))}
             if not fresh:
                 break
@@ -64,8 +68,7 @@ class Tuner:
             for key, choice in fresh.items():
                 if self._seconds[key].setdefault(choice, math.inf) < MARGIN * self._seconds[key][best[key]]:
                     best[key] = choice
-        # One program takes longer to build than several, but a chain of it is one launch.
-        if self._assembler.mode.chained and first[0].plan.programs > 1 and budget > UNHURRIED_BUDGET:
+        if joins and first[0].plan.programs > 1:
             built = self._build(best, programs=1)
         elif best != choices:
             built = self._build(best)
