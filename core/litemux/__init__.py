@@ -1,5 +1,6 @@
 """Run a .tflite model on the fastest hardware that gives the right answer."""
 
+import gc
 import importlib
 import logging
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,15 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    # Imports make many objects and no garbage, so collecting meanwhile would only cost time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return value
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The one cache on disk. A bad or unwritable cache costs time, never a result."""
 
+import io
 import json
 import logging
 import os
@@ -33,19 +34,23 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
-@cache
 def code_version(module: str) -> str:
     """Name the content of the package that holds the imported `module`, for cache keys."""
-    package = sys.modules[module.partition(".")[0]]
-    files = [Path(file)] if (file := getattr(package, "__file__", None)) else []
+    return _package_digest(module.partition(".")[0])
+
+
+@cache
+def _package_digest(name: str) -> str:
+    package = sys.modules[name]
+    files = [file] if (file := getattr(package, "__file__", None)) else []
     for root in getattr(package, "__path__", ()):
-        for folder, _, names in os.walk(root):
-            if not folder.endswith("__pycache__"):
-                files += (Path(folder, name) for name in names)
+        for folder, folders, names in os.walk(root):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            files += (f"{folder}/{name}" for name in sorted(names))
     hasher = xxhash.xxh3_128()
-    for path in sorted(files, key=str):
-        with suppress(OSError):
-            hasher.update(path.read_bytes())
+    for path in files:
+        with suppress(OSError), io.FileIO(path) as content:  # a third of what pathlib takes
+            hasher.update(content.readall())
     return hasher.hexdigest()
 
 

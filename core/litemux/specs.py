@@ -67,7 +67,7 @@ class TensorSpec:
         scale, zero_point = self.quantization
         return np.asarray((values.astype(np.float64) - zero_point) * scale, np.float32)
 
-    def sample(self, rng: np.random.Generator) -> Array:
+    def sample(self, rng: "np.random.Generator") -> Array:
         """Make up a value: noise, but zeros for integers that may be indices."""
         if self.dtype.kind == "S":
             return np.full(self.shape, b"text")

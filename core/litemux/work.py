@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 from litemux.graph.ir import Op
 
+# Handing out an op costs about as long as this much arithmetic.
+_WORTH_SHARING = 50_000
+
 
 def flops(op: Op) -> int:
     """Two for each multiply-add, and otherwise one for each element read or written."""
@@ -26,3 +29,8 @@ def flops(op: Op) -> int:
 
 def total_flops(ops: Iterable[Op]) -> int:
     return sum(map(flops, ops))
+
+
+def shareable_flops(ops: Iterable[Op]) -> int:
+    """The work in the ops that are large enough to gain from threads."""
+    return sum(count for count in map(flops, ops) if count >= _WORTH_SHARING)

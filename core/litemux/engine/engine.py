@@ -73,7 +73,8 @@ class Engine:
                         return self._move_on(error, shapes, action, argument)
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self.call(tuple([array.shape for array in inputs]), Plan.run, inputs)
+        shapes = (inputs[0].shape,) if len(inputs) == 1 else tuple([array.shape for array in inputs])
+        return self.call(shapes, Plan.run, inputs)
 
     def run_items(self, columns: Columns, count: int) -> Columns:
         shapes = tuple(array.shape for array in item(columns, 0))

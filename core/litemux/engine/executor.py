@@ -25,6 +25,7 @@ _CLOSE_SECONDS = 10
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 512
 _LINGER_SECONDS, _MOST_LINGERS = 0.0005, 20
+_BACKLOG_TURNS = 32  # with never an idle moment, after which even a short queue is given time to grow
 _SMALLEST_WINDOW = 8
 _FLOPS_WORTH_A_THREAD = 1_000_000
 
@@ -131,7 +132,7 @@ class Executor:
         self._has_work = threading.Condition(self._lock)
         self._has_room = threading.Condition(self._lock)
         self._threads: set[threading.Thread] = set()
-        self._idle = 0
+        self._idle = self._busy_turns = 0
         self._pace: Pace | None = None
         # Fresh memory costs a page fault for every 4 kB, which is several times the copy.
         self._spare: list[Sequence[Array]] = []
@@ -202,7 +203,7 @@ class Executor:
     def _take(self, pace: Pace) -> list[Request]:
         with self._lock:
             while not self._queue and not self.closed:
-                self._idle += 1
+                self._idle, self._busy_turns = self._idle + 1, 0
                 woken = self._has_work.wait(_IDLE_SECONDS)
                 self._idle -= 1
                 if not woken:
@@ -216,7 +217,8 @@ class Executor:
             return requests
 
     def _next_batch(self, pace: Pace) -> list[Request]:
-        most, seen = pace.batch(self._queue[0].inputs), SMALLEST_BATCH - 1
+        self._busy_turns = (self._busy_turns + 1) % _BACKLOG_TURNS
+        most, seen = pace.batch(self._queue[0].inputs), SMALLEST_BATCH - 1 if self._busy_turns else 0
         # While requests pour in, a larger batch is worth a short wait: small ones would starve the sender.
         for _ in range(_MOST_LINGERS):
             if not seen < len(self._queue) < most:

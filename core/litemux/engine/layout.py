@@ -9,7 +9,7 @@ from litemux.cache import digest
 from litemux.engine.job import Choice, Job, Shapes
 from litemux.graph.ir import Graph, Op, Tensor
 from litemux.source import tensor_from_json, tensor_to_json
-from litemux.work import total_flops
+from litemux.work import shareable_flops
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Step:
     graph: Graph
     inputs: list[int]
     outputs: list[int]
-    flops: int
+    flops: int  # that threads could share
     dynamic: bool  # some of its shapes depend on values
     ops: list[tuple[list[int], str | None]]  # each one's sources, and why the backend does not run it
 
@@ -117,7 +117,7 @@ def _describe(job: Job, graph: Graph, pieces: list[Any], places: Any) -> dict[st
             "tensors": [(number[t], tensor_to_json(t)) for t in (*piece.graph.inputs, *piece.graph.outputs)],
             "inputs": [number[tensor] for tensor in piece.graph.inputs],
             "outputs": [number[tensor] for tensor in piece.graph.outputs],
-            "flops": total_flops(piece.graph.all_ops()),
+            "flops": shareable_flops(piece.graph.all_ops()),
             "dynamic": any(tensor.dynamic for tensor in piece.graph.tensors()),
             "ops": [(op.sources, places[op][1] if op in places else None) for op in piece.graph.ops],
         }

@@ -102,7 +102,7 @@ class Subgraph:
         if tensor.dtype.kind == "S" and array.dtype.kind in "SUO":  # strings bring their own shape
             self._values[index], self._shapes[index] = np.array(value, object), array.shape
             return
-        same_type = (array.dtype.kind, array.itemsize) == (target.dtype.kind, target.itemsize)
+        same_type = array.dtype == target.dtype or array.dtype.str[1:] == target.dtype.str[1:]
         if not same_type or array.shape != target.shape:
             raise InputError(
                 f"Cannot set tensor {index}: {tensor.name!r} is {tensor.dtype.name}{list(target.shape)}, "

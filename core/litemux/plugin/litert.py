@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from litemux.errors import CompileError, DeviceError, InputError, Unavailable
-from litemux.graph.ir import Array
+from litemux.graph.ir import Array, Shape
 from litemux.plugin.backend import Backend, Device
 from litemux.plugin.cpus import cpu_count, cpu_model
 from litemux.plugin.options import Options
@@ -83,15 +83,18 @@ class LiteRTRunner:
         except (RuntimeError, ValueError) as error:
             raise CompileError(f"LiteRT cannot load the model: {_one_line(error)}") from error
         self._interpreter = interpreter
-        self._shapes = [tuple(detail["shape"].tolist()) for detail in interpreter.get_input_details()]
+        self._shapes: Sequence[Shape | None] = [
+            tuple(detail["shape"].tolist()) for detail in interpreter.get_input_details()
+        ]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         interpreter = self._interpreter
         try:
-            if (shapes := [array.shape for array in inputs]) != self._shapes:
-                self._resize(shapes)
-            for index, array in zip(self._inputs, inputs, strict=True):
-                interpreter.set_tensor(index, array)
+            for position, array in enumerate(inputs):
+                if array.shape != self._shapes[position]:
+                    self._resize([array.shape for array in inputs])
+            for position, array in enumerate(inputs):
+                interpreter.set_tensor(self._inputs[position], array)
             interpreter.invoke()
         except (RuntimeError, ValueError) as error:
             raise self._blame(error, inputs) from error
@@ -135,7 +138,7 @@ class LiteRTRunner:
         return {node: reason for node in sorted(running) if native.NodeName(node) != "DELEGATE"}
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
-        self._shapes = []  # unknown, should this fail
+        self._shapes = [None] * len(shapes)  # unknown, should this fail
         for index, shape in zip(self._inputs, shapes, strict=True):
             self._interpreter.resize_tensor_input(index, shape)
         self._interpreter.allocate_tensors()

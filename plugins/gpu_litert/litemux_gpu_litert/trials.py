@@ -1,6 +1,8 @@
 """What the accelerator has, takes and gets right. It tells none of these but by compiling a model."""
 
+import ctypes
 import re
+import sys
 from collections.abc import Sequence
 from functools import cache
 
@@ -12,10 +14,16 @@ from litemux.plugin.worker import Worker, printed
 from litemux_gpu_litert.accelerator import NAME, GpuModel, Layout, describe
 
 _BOUND = 5e-4  # on the relative distance from the CPU's result
+_VULKAN_FIX = "on Linux, install the Vulkan loader and the GPU's Vulkan driver"
 
 
 @cache
 def find_gpu(timeout: float) -> Device:
+    if sys.platform == "linux":
+        try:
+            ctypes.CDLL("libvulkan.so.1")  # spares a machine without one a second's trial
+        except OSError as error:
+            raise Unavailable("no Vulkan loader was found", _VULKAN_FIX) from error
     x, y = (Tensor(name, (1, 4), np.dtype(np.float32)) for name in "xy")
     graph = Graph([x], [y], [Op("ABS", [x], [y])])
     with Worker(Trials, name=NAME, timeout=timeout) as trials:
@@ -28,7 +36,7 @@ class Trials:
 
     def device(self, model: bytes, results: Sequence[Layout]) -> Device:
         if refusal := self.refusal(model, results, None):
-            raise Unavailable(refusal, fix="on Linux, install the Vulkan loader and the GPU's Vulkan driver")
+            raise Unavailable(refusal, _VULKAN_FIX)
         adapter = re.search(r"Selected adapter: (.*?), arch=.*adapterType=(.*)", printed())
         if adapter is None:  # Only the WebGPU accelerator names its device.
             return Device("GPU", "gpu")

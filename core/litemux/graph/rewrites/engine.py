@@ -76,7 +76,23 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
             waiting += found[::-1]
             readers.update(tensor for new in found for tensor in new.operands)
         _release(op, upstream)
-    return Graph(graph.inputs, graph.outputs, done).pruned()
+    return Graph(graph.inputs, graph.outputs, _without_last_copies(done, graph)).pruned()
+
+
+def _without_last_copies(ops: Sequence[Op], graph: Graph) -> list[Op]:
+    """Where an output is a plain copy of what an op made, let that op make the output."""
+    ends = {*graph.inputs, *graph.outputs}
+    renamed: dict[Tensor, Tensor] = {}
+    kept = []
+    for op in ops:
+        if op.type == "RESHAPE" and _is_plain(op) and op.outputs[0] in ends and keeps_encoding(op):
+            source, result = op.operands[0], op.outputs[0]
+            if source.shape == result.shape and source.data is None and source not in ends:
+                renamed[source] = result
+                ends.add(source)
+                continue
+        kept.append(op)
+    return [op.on(renamed) for op in kept] if renamed else kept
 
 
 def _is_plain(op: Op) -> bool:

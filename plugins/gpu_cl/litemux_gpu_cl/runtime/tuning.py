@@ -21,7 +21,6 @@ from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.executable import Executable, link
 from litemux_gpu_cl.runtime.launches import Launches
 
-UNHURRIED_BUDGET = 20.0
 JOINING_COST = 0.5  # rounds that each further program adds to a build of them all as one
 CHAIN_RUNS, LAUNCH_RUNS = 25, 5
 # How far a round's outputs may lie from those of the untuned model. Only the order of sums differs.
@@ -44,20 +43,26 @@ class Tuner:
         """Return the best plan that can be found until `budget` seconds after `started`."""
         choices, settled = self._recall(budget)
         begun = time.monotonic()
-        open_kinds = {key: layer for key, layer in self._assembler.kinds.items() if key not in settled}
-        # One program takes longer to build than several, but a chain of it is one launch.
-        joins = self._assembler.mode.chained and budget > UNHURRIED_BUDGET
-        built = first = self._build(choices, 1 if joins and not open_kinds else None)
-        if not budget or not open_kinds or not self._measure(first, choices):
+        built = first = self._build(choices)
+        if not budget or not self._measure(first, choices):
             return first
+        open_kinds = {key: layer for key, layer in self._assembler.kinds.items() if key not in settled}
         best, rounds = dict(choices), 1
-        # There must be time for a round, and then for building the winners together.
-        last_rounds = 2 + JOINING_COST * (first[0].plan.programs - 1) * joins
-        while (now := time.monotonic()) + last_rounds * (now - begun) / rounds < started + budget:
+
+        def has_time_for(more_rounds: float) -> bool:
+            now = time.monotonic()
+            return now + more_rounds * (now - begun) / rounds < started + budget
+
+        # One program takes longer to build than several, but a chain of it is one launch.
+        joining = 1 + JOINING_COST * (first[0].plan.programs - 1)
+        joins = self._assembler.mode.chained and first[0].plan.programs > 1 and has_time_for(joining)
+        while has_time_for(1 + (joining if joins else 1)):
             fresh = {key: choice for key, layer in open_kinds.items() if (choice := self._next(layer))}
             if not fresh:
                 break
-            self._progress(f"tuning, round {rounds} ({now - started:.0f} of at most {budget:.0f} s)")
+            self._progress(
+                f"tuning, round {rounds} ({time.monotonic() - started:.0f} of at most {budget:.0f} s)"
+            )
             rounds += 1
             choices = best | fresh
             try:
@@ -68,13 +73,13 @@ class Tuner:
             for key, choice in fresh.items():
                 if self._seconds[key].setdefault(choice, math.inf) < MARGIN * self._seconds[key][best[key]]:
                     best[key] = choice
-        if joins and first[0].plan.programs > 1:
+        if joins:
             built = self._build(best, programs=1)
         elif best != choices:
             built = self._build(best)
         if not self._measure(built, best):
             return first
-        for key in open_kinds:
+        for key in open_kinds if rounds > 1 else ():
             self._cache.put(
                 "tuning", self._key(key), json.dumps({"choice": best[key], "budget": budget}).encode()
             )
