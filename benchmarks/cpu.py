@@ -25,7 +25,9 @@ print(time.perf_counter() - start)
 
 
 def start_up(path: Path) -> float:
-    runs = (subprocess.check_output([sys.executable, "-c", START_UP, path]) for _ in range(5))
+    # An installed package has its byte code, which an editable one gets from the first of these runs.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    runs = (subprocess.check_output([sys.executable, "-c", START_UP, path], env=variables) for _ in range(5))
     return statistics.median(map(float, runs))
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import litemux
+from litemux import demo
 from litemux.graph import oracle
 from litemux.graph.reader import read
 from litemux.graph.shapes import resolve
@@ -92,8 +93,10 @@ def require_right(path: Path, inputs: Sequence[Array], outputs: Iterable[Array])
 
 
 def start_driver(backend: Any) -> None:
-    """Create the OpenCL context, if the backend is `gpu`'s."""
-    if isinstance(backend, dict):
+    """Load a CPU backend's libraries, or create the OpenCL context."""
+    if isinstance(backend, str):
+        litemux.load(demo.MODEL, backend).close()
+    else:
         from litemux_gpu_cl import OpenCLOptions
         from litemux_gpu_cl.runtime.devices import open_session
 

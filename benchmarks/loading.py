@@ -1,4 +1,4 @@
-"""Seconds to load onto the GPU beyond creating its context, the latency that each usage buys, and memory."""
+"""Seconds to load onto the GPU beyond creating its context, the default's speed, and memory."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from litemux.graph.reader import read
 from litemux.graph.reference import run_reference
 from litemux.graph.rewrites import optimize
 from litemux.graph.shapes import resolve
-from litemux.timing import measure
+from litemux.timing import compare
 from litemux_gpu_cl import OpenCLOptions
 from litemux_gpu_cl.compiler.assembly import Assembler
 from litemux_gpu_cl.compiler.lowering import lower
@@ -30,9 +30,17 @@ def planned_memory(path: Path) -> float:
     return plan.arena_bytes / plan.live_bytes
 
 
-def latencies(paths: list[Path], usage: str, seconds: float) -> list[float]:
-    models = (litemux.load(path, harness.gpu(usage)) for path in paths)
-    return [measure(lambda feed, m=m: m.run(*feed), harness.feeds(m), seconds).median for m in models]
+def default_speeds(paths: list[Path], caches: Path, seconds: float) -> list[float]:
+    """The default's speed as a share of the fully tuned one. They take turns in one process."""
+    shares = []
+    for path in paths:
+        calls = {}
+        for usage in USAGES[1:]:
+            model = litemux.load(path, harness.gpu(usage), config={"cache": {"dir": caches / usage}})
+            calls[usage] = lambda feed, run=model.run: run(*feed)
+        default, tuned = compare(calls, harness.feeds(model), seconds).values()
+        shares.append(tuned.median / default.median)
+    return shares
 
 
 def main() -> None:
@@ -40,23 +48,22 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="leave the caches, one for each usage, in this folder")
     arguments = parser.parse_args()
     paths = [harness.model_path(name) for name in arguments.models]
-    cold, speed = {}, {}
+    columns = []
     with tempfile.TemporaryDirectory() as scratch:
+        caches = arguments.keep or Path(scratch)
         for usage in USAGES:
             # NVIDIA's driver has a cache of its own, which must be cold too.
-            folder = (arguments.keep or Path(scratch)) / usage
-            os.environ.update(LITEMUX_CACHE_DIR=str(folder), CUDA_CACHE_PATH=str(folder / "driver"))
+            os.environ["LITEMUX_CACHE_DIR"] = str(caches / usage)
+            os.environ["CUDA_CACHE_PATH"] = str(caches / usage / "driver")
             builds = [(path, harness.gpu(usage)) for path in paths]
-            cold[usage] = harness.in_processes(harness.build, builds, arguments.jobs)
-            [speed[usage]] = harness.in_processes(latencies, [(paths, usage, arguments.seconds)], 1)
-        warm = harness.in_processes(harness.build, builds, jobs=1)
-    memory = harness.in_processes(planned_memory, [(path,) for path in paths], harness.CPUS)
-    harness.print_header(
-        "Model", "Untuned", "Default", "Fully tuned", "Warm", "Untuned speed", "Default speed", "Memory"
-    )
-    for row, path in enumerate(paths):
-        shares = [f"{speed[USAGES[-1]][row] / speed[usage][row]:.0%}" for usage in USAGES[:-1]]
-        harness.print_row(f"`{path.stem}`", *(cold[u][row] for u in USAGES), warm[row], *shares, memory[row])
+            columns.append(harness.in_processes(harness.build, builds, arguments.jobs))
+        columns.append(harness.in_processes(harness.build, builds, jobs=1))
+        [shares] = harness.in_processes(default_speeds, [(paths, caches, arguments.seconds)], jobs=1)
+    columns.append([f"{share:.0%}" for share in shares])
+    columns.append(harness.in_processes(planned_memory, [(path,) for path in paths], harness.CPUS))
+    harness.print_header("Model", "Untuned", "Default", "Fully tuned", "Warm", "Default's speed", "Memory")
+    for path, *cells in zip(paths, *columns, strict=True):
+        harness.print_row(f"`{path.stem}`", *cells)
 
 
 if __name__ == "__main__":

@@ -170,13 +170,12 @@ def main() -> None:
             path.write_bytes(builder.tflite(MODELS[name](builder)))
             calls.append((path, backend))
         cold = harness.in_processes(first_use, calls, arguments.jobs)
-        warm = harness.in_processes(time_model, [(*call, arguments.seconds) for call in calls], 1)
-    ways = ("`run`", "Drop-in", "`run_batch`", "`map`", "`submit`", "`run_async`")
-    harness.print_header(
-        "Model", "Cold load, s", "Peak MB", "Warm load, s", *ways, "Stock load, s", "Stock run"
-    )
-    for name, first, later in zip(arguments.models, cold, warm, strict=True):
-        harness.print_row(name, *first, *later)
+        ways = ("`run`", "Drop-in", "`run_batch`", "`map`", "`submit`", "`run_async`")
+        loads = ("Cold load, s", "Peak MB", "Warm load, s")
+        harness.print_header("Model", *loads, *ways, "Stock load, s", "Stock run")
+        for name, call, first in zip(arguments.models, calls, cold, strict=True):
+            [later] = harness.in_processes(time_model, [(*call, arguments.seconds)], jobs=1)
+            harness.print_row(name, *first, *later)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,9 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -62,8 +61,7 @@ def default_dir() -> Path:
     return platformdirs.user_cache_path("litemux", appauthor=False)
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     entries: int
     bytes: int
 

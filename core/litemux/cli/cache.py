@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,7 +33,7 @@ def show(context: typer.Context, config: options.Config = None, json: options.Js
     cache = _open(config or context.obj)
     usage = cache.usage()
     if json:
-        kinds = {kind: asdict(used) for kind, used in usage.items()}
+        kinds = {kind: used._asdict() for kind, used in usage.items()}
         terminal.show_json(
             {"dir": cache.dir, "mode": cache.mode, "max_bytes": cache.max_bytes, "kinds": kinds}
         )

@@ -9,8 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +31,7 @@ _FLOPS_WORTH_A_THREAD = 1_000_000
 _executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(NamedTuple):
     threads: int = 1
     batches: bool = False
     output_bytes: int = 0

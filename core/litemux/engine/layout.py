@@ -1,9 +1,9 @@
 """A placement in a form that the cache can hold, so that a later load parses and rewrites nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from litemux.cache import digest
 from litemux.engine.job import Choice, Job, Shapes
@@ -12,8 +12,7 @@ from litemux.source import tensor_from_json, tensor_to_json
 from litemux.work import shareable_flops
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One runner's share. Values are numbered, the model's inputs first."""
 
     role: str  # "backend", "cpu" or "numpy"
@@ -25,8 +24,7 @@ class Step:
     ops: list[tuple[list[int], str | None]]  # each one's sources, and why the backend does not run it
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     steps: list[Step]
     outputs: list[int]
     output_shapes: Shapes

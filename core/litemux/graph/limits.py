@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from litemux.errors import ModelError
 
 GIB = 1 << 30
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     what: str
     most: int
 
