@@ -63,6 +63,7 @@ def openvino(path: Path, threads: int) -> Run:
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": threads > 1,  # processes of one thread would all be pinned to the same core
     }
     request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
     return lambda arrays: list(request.infer(list(arrays), share_inputs=True).values())

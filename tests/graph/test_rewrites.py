@@ -3,14 +3,14 @@ import pytest
 
 from litemux.graph.reader import read
 from litemux.graph.reference import run_reference
-from litemux.graph.rewrites import optimize
+from litemux.graph.rewrites import optimize, optimize_for_cpu
 from litemux.graph.shapes import resolve
 from litemux.testing import Builder, distance, oracle, random_graph
 
 TO_FIRST, TO_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
-def rewritten(b, *outputs):
+def rewritten(b, *outputs, optimize=optimize):
     """The types of the ops that are left, once the results are seen to be the same."""
     graph = b.graph(*outputs)
     result = optimize(resolve(graph))
@@ -26,6 +26,7 @@ def rewritten(b, *outputs):
 def test_random_graphs_keep_their_results(seed):
     b, outputs = random_graph(seed)
     assert rewritten(b, *outputs)
+    assert rewritten(b, *outputs, optimize=optimize_for_cpu)
 
 
 def test_no_ops_and_dead_ops_go():
@@ -148,3 +149,27 @@ def test_transposes_cancel_across_flattened_heads():
     heads = [b.op("RESHAPE", b.op("TRANSPOSE", b.input((1, n, 3, 5)), TO_FIRST), [1, 5, -1]) for n in (2, 4)]
     joined = b.op("TRANSPOSE", b.op("CONCATENATION", *heads, axis=2), [0, 2, 1])
     assert "TRANSPOSE" not in rewritten(b, joined)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("resize", "options", "steps"),
+    [
+        ("RESIZE_BILINEAR", {}, ["RESIZE_BILINEAR"]),
+        ("RESIZE_NEAREST_NEIGHBOR", {"align_corners": True}, ["RESIZE_NEAREST_NEIGHBOR"]),
+        ("RESIZE_NEAREST_NEIGHBOR", {}, ["CONCATENATION", "RESHAPE"] * 2),
+        ("RESIZE_NEAREST_NEIGHBOR", {"half_pixel_centers": True}, ["CONCATENATION", "RESHAPE"] * 2),
+    ],
+)
+def test_channels_are_mixed_before_an_upsampling(resize, options, steps, side):
+    b = Builder()
+    parts = b.op(resize, b.input((2, 3, 5, 16)), [6, 10], **options), b.input((2, 6, 10, 7))
+    mixed = b.conv(b.op("CONCATENATION", *parts[::side], axis=-1), 8, activation="RELU")
+    assert rewritten(b, mixed, optimize=optimize_for_cpu) == ["CONV_2D", *steps, "CONV_2D", "ADD"]
+
+
+def test_an_output_is_not_copied_from_the_op_that_could_make_it():
+    b = Builder()
+    x = b.op("TANH", b.input((2, 3)))
+    first, second = (b.op("MUL", x, 1.0) for _ in range(2))
+    assert rewritten(b, first, second, b.op("EXP", x)) == ["TANH", "RESHAPE", "EXP"]

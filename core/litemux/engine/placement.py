@@ -19,9 +19,9 @@ def place(job: Job, choice: Choice, shapes: Shapes) -> tuple[Graph, list[Piece],
         raise CompileError("its signatures share state, so one runner must take the whole file as it is")
     graph = job.resolve(shapes)
     if static or choice.rewrite:
-        from litemux.graph.rewrites import optimize
+        from litemux.graph.rewrites import optimize, optimize_for_cpu
 
-        graph = optimize(graph)
+        graph = optimize_for_cpu(graph) if choice.on_cpu else optimize(graph)
     places = _places(job, choice, graph)
     limits = choice.options if isinstance(choice.options, PartitionOptions) else None
     pieces = partition(graph, places, limits, insist=len(job.settings.backends) == 1)

@@ -1,7 +1,7 @@
 """Rewrites that make a static graph cheaper. Quantized results stay identical."""
 
 from litemux.graph.ir import Graph
-from litemux.graph.rewrites import folding, phases, simplify, transposes
+from litemux.graph.rewrites import folding, phases, simplify, transposes, upsampling
 from litemux.graph.rewrites.engine import Rule, rewrite
 
 RULES: list[Rule] = [
@@ -13,6 +13,12 @@ RULES: list[Rule] = [
     folding.fold_activation,
 ]
 SINKING_RULES: list[Rule] = [transposes.sink_transpose, transposes.sink_past_merge, phases.join_phases]
+
+
+def optimize_for_cpu(graph: Graph) -> Graph:
+    """`optimize`, and rules that add steps, by which a GPU would lose."""
+    mixed = rewrite(optimize(graph), [upsampling.mix_before_upsampling])
+    return rewrite(mixed, [upsampling.double_by_joining])
 
 
 def optimize(graph: Graph) -> Graph:
