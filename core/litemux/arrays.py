@@ -1,6 +1,7 @@
 """Fit the caller's values to a model: convert where the meaning is certain, and refuse the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ def download(spec: TensorSpec, value: Any, shape: Shape) -> Any:
     """Take what `fit` or `fit_batch` returned to the host."""
     if not on_device(value):
         return value
-    return value.get().astype(spec.dtype, order="C", copy=False).reshape(shape)
+    with _through_host(value):
+        return value.get().astype(spec.dtype, order="C", copy=False).reshape(shape)
 
 
 def exact(specs: Sequence[TensorSpec], values: Sequence[Any]) -> bool:
@@ -122,10 +124,22 @@ def fill(target: Any, result: Array) -> Any:
         return result
     check_target(target, result.shape)
     if on_device(target):
-        target.set(result.astype(target.dtype, copy=False).reshape(target.shape))
+        with _through_host(target):
+            target.set(result.astype(target.dtype, copy=False).reshape(target.shape))
     else:
         np.copyto(target, result.reshape(target.shape))
     return target
+
+
+@contextmanager
+def _through_host(array: Any) -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, RuntimeError) as error:  # pyopencl's ways to refuse strides
+        raise InputError(
+            f"this call copies the device array {_describe(array)} through the host, "
+            f"for which it must be C-contiguous: {error}"
+        ) from error
 
 
 def _allows(spec: TensorSpec, shape: Shape) -> bool:

@@ -58,3 +58,21 @@ def test_other_float_types_and_strides_are_converted_on_the_device(setting, dtyp
     call(channels_first.transpose((0, 2, 3, 1)), out=[result.transpose((0, 2, 3, 1))])
     expected = call(x)[0].astype(dtype)
     np.testing.assert_allclose(result.get().transpose(0, 2, 3, 1), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32").newbyteorder(), np.longdouble])
+def test_floats_that_the_device_cannot_read_go_through_the_host(setting, dtype):
+    model, queue, x = setting
+    result = cl_array.empty(queue, x.shape, dtype)
+    model.run(cl_array.to_device(queue, x.astype(dtype)), out=[result])
+    np.testing.assert_array_equal(result.get(), model.run(x)[0])
+
+
+def test_strides_that_cannot_pass_through_the_host_are_refused(block):
+    builder, output = block
+    mirrored = cl_array.to_device(new_queue(), builder.inputs[0])[:, ::-1]
+    with litemux.load(builder.tflite(output), "xnnpack") as model:
+        with pytest.raises(litemux.InputError, match="through the host"):
+            model.run(mirrored)
+        with pytest.raises(litemux.InputError, match="through the host"):
+            model.run(*builder.inputs, out=[mirrored])

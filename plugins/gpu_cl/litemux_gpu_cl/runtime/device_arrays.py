@@ -18,6 +18,11 @@ def is_device_array(value: object) -> bool:
     return hasattr(value, "base_data")
 
 
+def is_readable(array: Any) -> bool:
+    """OpenCL C has neither the other byte order nor long doubles."""
+    return bool(array.dtype.isnative and array.dtype != np.longdouble)
+
+
 class Mover:
     def __init__(self, session: Session, queue: cl.CommandQueue) -> None:
         self._queue = queue

@@ -13,7 +13,7 @@ from litemux_gpu_cl.options import OpenCLOptions
 from litemux_gpu_cl.runtime.batches import Lanes, chunk_capacity
 from litemux_gpu_cl.runtime.building import Builder
 from litemux_gpu_cl.runtime.chain import Chain, QueuedChain, Stalled
-from litemux_gpu_cl.runtime.device_arrays import is_device_array
+from litemux_gpu_cl.runtime.device_arrays import is_device_array, is_readable
 from litemux_gpu_cl.runtime.devices import describe, open_session, raising, translate
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.launches import Launches
@@ -66,7 +66,7 @@ class OpenCLRunner:
             return self._single.staged_inputs() if isinstance(self._single, Chain) else None
 
     def is_device_array(self, value: object) -> bool:
-        return is_device_array(value)
+        return is_device_array(value) and is_readable(value)
 
     def run_on_device(self, inputs: Sequence[Any], out: Sequence[Any], items: int | None) -> None:
         on_device = [array for array in (*inputs, *out) if is_device_array(array)]
