@@ -9,7 +9,7 @@ import pytest
 
 import litemux
 from litemux import ClosedError, InputError
-from litemux.engine import blocks, executor
+from litemux.engine import blocks, chain, executor
 from litemux.testing import Builder
 
 BATCHING = {"name": "fake", "batching": True}
@@ -184,13 +184,16 @@ def test_an_interrupt_stops_a_stream_and_spares_the_model(fake, double):
 def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_item(fake, monkeypatch):
     monkeypatch.setattr(executor, "_LARGEST_BATCH", 2)
     monkeypatch.setattr(blocks, "_MOST_ITEMS", 8)
+    monkeypatch.setattr(blocks, "_MOST_SECONDS", 1e9)
     builder = Builder()
     gather = builder.op(
         "GATHER", np.arange(40, dtype=np.float32), builder.input((1,), "int32", low=0, high=2)
     )
     items = [np.int32([index]) for index in range(40)]
     items[9], items[17], items[24] = np.int32([99]), None, "junk"
-    stream, found = litemux.load(builder.tflite(gather), BATCHING).map(items), []
+    model = litemux.load(builder.tflite(gather), BATCHING)
+    list(model.map(items[:1]))  # blocks grow only once one was timed
+    stream, found = model.map(items), []
     for index in range(40):
         try:
             result = next(stream)
@@ -200,6 +203,24 @@ def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_
     assert found == [{9: True, 17: None, 24: True}.get(index, (index, index)) for index in range(40)]
     assert next(stream, "end") == "end"
     assert fake.runners[0].batches == [8, 8, 6]
+
+
+def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, double, monkeypatch):
+    monkeypatch.setattr(executor, "_LARGEST_BATCH", 4)
+    monkeypatch.setattr(blocks, "_MOST_SECONDS", 1e-9)
+    assert len(list(litemux.load(double, BATCHING).map([frame(1)] * 40))) == 40
+    assert fake.runners[0].batches == [4] * 10
+
+
+def test_a_block_passes_between_the_pieces_of_a_model_in_bounded_parts(fake, monkeypatch):
+    monkeypatch.setattr(chain, "_HANDED_OVER_BYTES", 8 * (4000 + 4))
+    builder = Builder()
+    large = builder.op("TILE", builder.input((1, 4)), [1, 250])
+    data = builder.tflite(builder.op("SUM", large, [0, 1]))
+    model = litemux.load(data, {**BATCHING, "cpu_ops": ["SUM"], "min_partition_flops": 0})
+    found = [result[0] for result in model.map([frame(value) for value in range(21)])]
+    np.testing.assert_array_equal(found, 1000 * np.arange(21))
+    assert fake.runners[0].batches == [8, 8, 5]
 
 
 def test_closing_ends_a_stream_of_blocks(fake, double):

@@ -19,6 +19,7 @@ Result = tuple[int, Sequence[Array] | None, BaseException | None]
 # A list is read in place, so its blocks can be far larger than the batches of copied items. They start
 # small, for an early first result, and grow, as the device idles a moment between two.
 _GROWTH, _MOST_ITEMS, _MOST_INPUT_BYTES, _MOST_OUTPUT_BYTES = 8, 4096, 2 << 30, 256 << 20
+_MOST_SECONDS = 1.0  # since a block that runs cannot be stopped, and the program's exit waits for it
 
 
 class Blocks:
@@ -76,6 +77,7 @@ class Blocks:
     def _block_size(self, inputs: Sequence[Array]) -> int:
         most = min(
             _MOST_ITEMS,
+            int(_MOST_SECONDS * self._executor.items_per_second),
             _MOST_INPUT_BYTES // (sum(array.nbytes for array in inputs) + 1),
             _MOST_OUTPUT_BYTES // (self._pace.output_bytes + 1),
         )

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from litemux.engine.layout import Layout
-from litemux.engine.pool import Columns, Pool, run, run_items
+from litemux.engine.pool import Columns, Pool, each_item, run, run_items
 from litemux.graph.ir import Array
+
+_HANDED_OVER_BYTES = 256 << 20  # that the steps make for the items of a batch which pass them together
 
 
 class Chain:
@@ -21,6 +23,8 @@ class Chain:
             self._steps.append((step.inputs, pool, step.outputs, set(step.inputs) - needed))
             needed.update(step.inputs)
         self._steps.reverse()
+        item_bytes = sum(tensor.nbytes for step in layout.steps for tensor in step.graph.outputs)
+        self._most_items = max(1, _HANDED_OVER_BYTES // max(1, item_bytes))
         made = {value for step in layout.steps for value in step.outputs}
         # An output that is an input, or is listed twice, would not be the caller's own.
         self._copied = [
@@ -36,7 +40,12 @@ class Chain:
         return outputs
 
     def run_batch(self, columns: Columns) -> Columns:
-        count = len(columns[0])
+        count, most = len(columns[0]), self._most_items
+        if count > most:
+            parts = ([column[at : at + most] for column in columns] for at in range(0, count, most))
+            return list(
+                zip(*(item for part in parts for item in each_item(self.run_batch(part))), strict=True)
+            )
         outputs = self._route(columns, lambda pool, given: pool.call(run_items, (given, count)))
         for index in self._copied:
             outputs[index] = [array.copy() for array in outputs[index]]

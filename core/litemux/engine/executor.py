@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -121,6 +122,7 @@ class Executor:
     def __init__(self, engine: Engine, run: Callable[[Sequence[Array]], Sequence[Array]]) -> None:
         self._engine, self._run = engine, run
         self.closed = False
+        self.items_per_second = 0.0  # in the last block that ran
         self._start_over()
         _executors.add(self)
 
@@ -236,7 +238,10 @@ class Executor:
 
     def _serve(self, requests: list[Request]) -> None:
         if requests and isinstance(block := requests[0], BlockRequest):
+            began = time.perf_counter()
             block.results = self._run_together(block.columns)
+            if block.results:
+                self.items_per_second = len(block.results[0]) / (time.perf_counter() - began)
             block.finish(None)
             return
         results = None
