@@ -14,7 +14,7 @@ from litemux.plugin import CompileError, Context, Graph, code_version
 from litemux_gpu_cl.compiler.plan import Artifact, Plan
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.options import OpenCLOptions
-from litemux_gpu_cl.runtime.compilers import Compilers
+from litemux_gpu_cl.runtime.compilers import Compilers, making_kernels
 from litemux_gpu_cl.runtime.devices import Session, describe, raising
 from litemux_gpu_cl.runtime.executable import Executable, link
 
@@ -94,7 +94,7 @@ class Builder:
         allowed = min(
             kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device)
             for program in executable.programs
-            for kernel in program.all_kernels()
+            for kernel in making_kernels(program.all_kernels)
         )
         if allowed < target.threads and not target.ptx:
             return self._compile(compilers, replace(target, threads=1 << (allowed.bit_length() - 1)), mode)

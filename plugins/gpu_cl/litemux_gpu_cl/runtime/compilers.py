@@ -75,6 +75,18 @@ def binary(program: cl.Program, device: cl.Device) -> bytes:
     return bytes(program.binaries[program.devices.index(device)])
 
 
+def making_kernels(make: Callable[..., Result], *arguments: Any) -> Result:
+    """pyopencl keeps kernels' wrappers in a database in the home folder, and fails where that does."""
+    try:
+        return make(*arguments)
+    except cl.Error:
+        raise
+    except Exception as error:
+        log.info("pyopencl's own cache is turned off: %r", error)
+        cl._PYOPENCL_NO_CACHE = True
+        return make(*arguments)
+
+
 def _in_background(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
     """A build cannot be interrupted, but waiting for one can, and a pool's thread would hold up the exit."""
     future: Future[Result] = Future()

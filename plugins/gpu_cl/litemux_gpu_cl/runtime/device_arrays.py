@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from litemux_gpu_cl.compiler.plan import Slot
-from litemux_gpu_cl.runtime.compilers import Compilers
+from litemux_gpu_cl.runtime.compilers import Compilers, making_kernels
 from litemux_gpu_cl.runtime.devices import Session
 
 _LAYOUTS_KEPT = 16
@@ -54,4 +54,5 @@ class Mover:
 def _build(session: Session, layout: dict[str, Any]) -> cl.Kernel:
     from litemux_gpu_cl.kernels.base import render
 
-    return cl.Kernel(Compilers(session).build([render("convert.cl", **layout)])[0], "convert")
+    [program] = Compilers(session).build([render("convert.cl", **layout)])
+    return making_kernels(cl.Kernel, program, "convert")
