@@ -1,8 +1,10 @@
 """Runs large batches in chunks on several queues, so that staging, transfers and kernels overlap."""
 
 import os
+import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, wait
+from functools import cached_property
 from typing import Any
 
 from litemux_gpu_cl.compiler.plan import Plan
@@ -37,7 +39,6 @@ class Lanes:
         fitting = target.memory_bytes // MEMORY_SHARE // (plan.arena_bytes + plan.outbox_bytes)
         self._most = max(1, min(MOST_LANES, fitting))
         self._lanes: list[Launches] = []
-        self._threads = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "litemux-copy")
 
     def run(self, inputs: Sequence[Any], out: Sequence[Any], items: int) -> None:
         capacity = self._executable.plan.items
@@ -68,13 +69,21 @@ class Lanes:
             wait([copy for started in copies for copy in started if not copy.cancel()])
 
     def close(self) -> None:
-        self._threads.shutdown()
+        if threads := vars(self).get("_threads"):
+            threads.shutdown()
+
+    @cached_property
+    def _threads(self) -> Executor:
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "litemux-copy")
 
     def _start(self, copies: Sequence[Copy], from_end: int) -> list[Future[None]]:
         """The device waits for the copies at either end of a batch, so those are spread over more threads."""
         started = []
         for target, source in copies:
-            if target.nbytes < SMALLEST_PIECE // 2:
+            # Once the main thread has ended, Python neither imports a pool nor lets one take work.
+            if target.nbytes < SMALLEST_PIECE // 2 or not threading.main_thread().is_alive():
                 copy_items(target, source)
                 continue
             piece_bytes = min(max(from_end * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
