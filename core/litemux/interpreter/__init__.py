@@ -66,13 +66,14 @@ class SignatureRunner:
         subgraph, tensors = self._subgraph, self._signature.inputs
         if inputs.keys() != tensors.keys():
             raise InputError(f"the signature takes {sorted(tensors)}, but got {sorted(inputs)}")
-        for name, value in inputs.items():
-            subgraph.resize(tensors[name].index, value.shape)
-        subgraph.allocate()
-        for name, value in inputs.items():
-            subgraph.set(tensors[name].index, value)
-        subgraph.invoke()
-        return {name: subgraph.copy(t.index) for name, t in sorted(self._signature.outputs.items())}
+        with subgraph.signature_lock:
+            for name, value in inputs.items():
+                subgraph.resize(tensors[name].index, value.shape)
+            subgraph.allocate()
+            for name, value in inputs.items():
+                subgraph.set(tensors[name].index, value)
+            subgraph.invoke()
+            return {name: subgraph.copy(t.index) for name, t in sorted(self._signature.outputs.items())}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._subgraph.details(t.index) for name, t in sorted(self._signature.inputs.items())}

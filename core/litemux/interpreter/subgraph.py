@@ -1,5 +1,6 @@
 """One subgraph as the stock interpreter shows it: tensors by the file's index, to fill and to read."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ class Subgraph:
     def __init__(self, graph: Graph, tensors: Sequence[Tensor], load: Callable[[], Model]) -> None:
         self.graph = graph
         self.tensors = tensors
+        self.signature_lock = threading.Lock()  # a call passes through the tensors, which all threads share
         self._load = load
         self._has_variables = any(tensor.is_variable for tensor in tensors)
         self._model: Model | None = None  # None until allocated
