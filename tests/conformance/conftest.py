@@ -14,4 +14,4 @@ def name(request):
 
 @pytest.fixture
 def backend(name):
-    return BACKENDS[name]
+    return BACKENDS.get(name, name)
