@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def _clean_environment(tmp_path_factory):
         patch.delenv("LITEMUX_BACKEND", raising=False)
         patch.setenv("LITEMUX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A job that a script starts in the background ignores the signal, and so would its children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

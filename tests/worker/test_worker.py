@@ -111,11 +111,9 @@ def test_an_interrupted_call_never_answers_the_next(worker, tmp_path):
         wait_for(tmp_path / "hanging")
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         worker.call("hang", tmp_path / "hanging")
-    signal.signal(signal.SIGINT, previous)
     assert worker.call("echo", 7) == 7
 
 
