@@ -7,6 +7,8 @@ import pytest
 
 from litemux.testing import data
 
+# PoCL would compile each kernel a second time, for its launch's size.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 # Read once: the fixtures below clear litemux's variables, and tests change directory.
 TEST_DATA = os.environ.get("LITEMUX_TEST_DATA") and Path(os.environ["LITEMUX_TEST_DATA"]).resolve()
 
