@@ -34,6 +34,11 @@ def test_activations_keep_a_nan_and_extremes_pass_over_it(run_checked):
     assert [np.isnan(y).any() for y in found] == [True] * len(kept) + [False] * len(passed)
 
 
+def test_logistic_follows_the_reference_where_that_takes_exp_for_it(run_checked):
+    b = Builder()
+    run_checked(b, b.op("LOGISTIC", b.input((64,), low=-12, high=-9)))
+
+
 def test_a_cast_from_floats_saturates(run_checked):
     b = Builder()
     x = given(b, [255.9, 256, 300, -1.5, -200, 1e5, 1e30, -np.inf, np.nan])

@@ -49,7 +49,6 @@ ROWS = [
     row("SQRT", F, POSITIVE),
     *(row(op, FQ, WIDE) for op in ("LOGISTIC", "TANH", "HARD_SWISH", "RELU6")),
     *(row(op, F, X(64, low=-200, high=200)) for op in ("LOGISTIC", "TANH")),
-    row("LOGISTIC", F, X(64, low=-12, high=-9)),  # where the reference kernel takes exp(x) for it
     *(row(op, FQ, ANY) for op in ("RELU", "RELU_N1_TO_1")),
     row("RELU_0_TO_1", F8, ANY),
     row("LEAKY_RELU", FQ, ANY, alpha=0.2),
