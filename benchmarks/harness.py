@@ -114,6 +114,14 @@ def build(model: Path | bytes, backend: dict[str, Any], items: int = 0) -> float
     return seconds
 
 
+def calls_per_second(call: Callable[[Any], object], feeds: Sequence[Any], seconds: float) -> float:
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        call(feeds[calls % len(feeds)])
+        calls += 1
+    return calls / elapsed
+
+
 def in_processes(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], jobs: int) -> list[Any]:
     """Call `function` with each tuple of arguments, each time in a new process."""
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:

@@ -1,11 +1,10 @@
 """The tools that litemux is compared with, each called as its own users call it, in a process of its own."""
 
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness import CPUS, PATIENCE
+from harness import CPUS, PATIENCE, calls_per_second
 
 from litemux.plugin import Array, LitemuxError
 from litemux.timing import measure
@@ -86,12 +85,7 @@ class Peer:
         return min(measure(run, self._feeds, seconds / len(self._runs)).median for run in self._runs)
 
     def rate(self, seconds: float) -> float:
-        """Runs per second."""
-        start, runs = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < seconds:
-            self._runs[0](self._feeds[runs % len(self._feeds)])
-            runs += 1
-        return runs / elapsed
+        return calls_per_second(self._runs[0], self._feeds, seconds)
 
 
 def start(name: str, path: Path, feeds: Feeds, thread_counts: Sequence[int] = THREAD_COUNTS) -> Worker | None:

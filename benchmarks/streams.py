@@ -18,19 +18,14 @@ THREADS = 8
 BATCH_BYTES = 2 << 30
 
 
-def calls_per_second(model: litemux.Model, seconds: float) -> float:
-    feed = harness.feeds(model, 1)[0]
-    began, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < seconds:
-        model.run(*feed)
-        calls += 1
-    return calls / elapsed
+def runs_per_second(model: litemux.Model, seconds: float) -> float:
+    return harness.calls_per_second(lambda feed: model.run(*feed), harness.feeds(model, 1), seconds)
 
 
 def in_one_process(path: Path, start: Any, seconds: float) -> float:
     with litemux.load(path, {"name": "xnnpack", "num_threads": 1}) as model:
         start.wait()
-        return calls_per_second(model, seconds)
+        return runs_per_second(model, seconds)
 
 
 def with_processes(path: Path, seconds: float) -> float:
@@ -95,7 +90,7 @@ def main() -> None:
     for number, path in enumerate(map(harness.model_path, arguments.models)):
         processes = None if on_gpu else with_processes(path, arguments.seconds)
         with litemux.load(path, harness.gpu(arguments.usage) if on_gpu else "xnnpack") as model:
-            few = max(16, int((processes or calls_per_second(model, 0.05)) * arguments.seconds))
+            few = max(16, int((processes or runs_per_second(model, 0.05)) * arguments.seconds))
             found = rates(model, 8192 if on_gpu else few, few)
         if number == 0:
             harness.print_header("Model", "Processes", *found)

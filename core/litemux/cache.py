@@ -48,7 +48,7 @@ def _package_digest(name: str) -> str:
             files += (f"{folder}/{name}" for name in sorted(names))
     hasher = xxhash.xxh3_128()
     for path in files:
-        with suppress(OSError), io.FileIO(path) as content:  # a third of what pathlib takes
+        with suppress(OSError), io.FileIO(path) as content:  # every start pays for this, so no Path is made
             hasher.update(content.readall())
     return hasher.hexdigest()
 

@@ -153,7 +153,7 @@ class Subgraph:
         if self._model is None:
             raise InterpreterError("the model is not ready: call allocate_tensors() first")
         inputs = [self._values[index] for index in self._inputs]
-        try:
+        try:  # not `_as_runtime_error`, whose generator every frame would pay for
             outputs = self._model.run(*inputs)
         except ValueError as error:
             raise InterpreterError(str(error)) from error

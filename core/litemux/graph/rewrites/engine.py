@@ -11,6 +11,8 @@ import numpy as np
 
 from litemux.graph.ir import Graph, Op, Tensor, reshape
 
+ACTIVATION = "fused_activation_function"
+
 
 class Upstream:
     """What a rule may ask about the ops before the one in hand."""

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from litemux.graph.ir import ACTIVATION_RANGES, Op, constant
-from litemux.graph.rewrites.engine import Upstream, keeps_encoding, merged_sources
+from litemux.graph.rewrites.engine import ACTIVATION, Upstream, keeps_encoding, merged_sources
 
-_ACTIVATION = "fused_activation_function"
 # The axis of the weights that runs over output channels.
 _CHANNEL_AXIS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 
@@ -34,7 +33,7 @@ def fold_padding(op: Op, upstream: Upstream) -> list[Op] | None:
 
 def fold_scale_or_shift(op: Op, upstream: Upstream) -> list[Op] | None:
     """A float convolution, then arithmetic with one constant for each channel."""
-    if op.type not in ("ADD", "SUB", "MUL", "DIV") or op.options[_ACTIVATION] not in ACTIVATION_RANGES:
+    if op.type not in ("ADD", "SUB", "MUL", "DIV") or op.options[ACTIVATION] not in ACTIVATION_RANGES:
         return None
     side = int(op.type in ("ADD", "MUL") and op.value(0) is not None)
     conv, operand = upstream.private_producer(op.inputs[side], *_CHANNEL_AXIS), op.value(1 - side)
@@ -62,7 +61,7 @@ def fold_scale_or_shift(op: Op, upstream: Upstream) -> list[Op] | None:
     if not (np.isfinite(bias).all() and np.isfinite(data).all()):
         return None
     conv = replace(conv, inputs=[conv.inputs[0], weights, constant("bias", bias)])
-    return [_absorb(conv, op, op.options[_ACTIVATION])]
+    return [_absorb(conv, op, op.options[ACTIVATION])]
 
 
 def fold_activation(op: Op, upstream: Upstream) -> list[Op] | None:
@@ -73,11 +72,11 @@ def fold_activation(op: Op, upstream: Upstream) -> list[Op] | None:
 
 
 def _is_bare_float(op: Op) -> bool:
-    return op.options[_ACTIVATION] == "NONE" and all(
+    return op.options[ACTIVATION] == "NONE" and all(
         t.dtype == np.float32 for t in (*op.operands, *op.outputs)
     )
 
 
 def _absorb(producer: Op, op: Op, activation: str) -> Op:
-    options = producer.options | {_ACTIVATION: activation}
+    options = producer.options | {ACTIVATION: activation}
     return replace(producer, outputs=op.outputs, options=options, sources=merged_sources(producer, op))

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from litemux.graph.ir import Op, Tensor, constant, reshape
-from litemux.graph.rewrites.engine import Upstream, merged_sources
+from litemux.graph.rewrites.engine import ACTIVATION, Upstream, merged_sources
 
-_ACTIVATION = "fused_activation_function"
 _RESIZES = ("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
 _LEAST_GROWTH, _FEWEST_CHANNELS = 4, 16  # below which the extra sum costs more than is saved
 
@@ -20,7 +19,7 @@ def mix_before_upsampling(op: Op, upstream: Upstream) -> list[Op] | None:
     feeders = [upstream.producer(part, *_RESIZES) for part in join.operands]
     side = int(not _enlarges(feeders[0]))
     weights, resize = op.value(1), feeders[side]
-    if weights is None or resize is None or not _enlarges(resize) or join.options[_ACTIVATION] != "NONE":
+    if weights is None or resize is None or not _enlarges(resize) or join.options[ACTIVATION] != "NONE":
         return None
     result, coarse, sources = op.outputs[0], resize.operands[0], merged_sources(resize, join, op)
     shares = np.split(weights, [join.operands[0].shape[3]], axis=3)
@@ -29,7 +28,7 @@ def mix_before_upsampling(op: Op, upstream: Upstream) -> list[Op] | None:
     def pointwise(source: Tensor, share: int, *bias: Tensor) -> Op:
         mixed = replace(result, shape=(*source.shape[:3], result.shape[3]), index=-1)
         inputs = [source, constant(op.operands[1].name, np.ascontiguousarray(shares[share])), *bias]
-        return Op(op.type, [*inputs], [mixed], op.options | {_ACTIVATION: "NONE"}, sources=sources)
+        return Op(op.type, [*inputs], [mixed], op.options | {ACTIVATION: "NONE"}, sources=sources)
 
     small, fine = (
         pointwise(coarse, side, no_bias),
@@ -44,7 +43,7 @@ def mix_before_upsampling(op: Op, upstream: Upstream) -> list[Op] | None:
             "ADD",
             [fine.outputs[0], enlarged],
             [result],
-            {_ACTIVATION: op.options[_ACTIVATION]},
+            {ACTIVATION: op.options[ACTIVATION]},
             sources=sources,
         ),
     ]
@@ -62,7 +61,7 @@ def double_by_joining(op: Op, upstream: Upstream) -> list[Op] | None:
     wide, line, lines = (replace(result, shape=(batch, height, *shape), index=-1) for shape in shapes)
 
     def twice(tensor: Tensor, axis: int, doubled: Tensor) -> Op:
-        options = {"axis": axis, _ACTIVATION: "NONE"}
+        options = {"axis": axis, ACTIVATION: "NONE"}
         return Op("CONCATENATION", [tensor, tensor], [doubled], options, sources=op.sources)
 
     return [

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import pyopencl as cl
@@ -32,15 +33,15 @@ class Compilers:
 
     def __init__(self, session: Session, ops: int = 0) -> None:
         self.session = session
-        most = min(MOST_PROGRAMS, cpu_count()) if session.target.ptx else 1
-        self.programs = max(min(most, ops // OPS_FOR_A_PROGRAM), 1)
+        wanted = ops // OPS_FOR_A_PROGRAM if session.target.ptx else 1
+        self.programs = min(wanted, MOST_PROGRAMS, cpu_count()) if wanted > 1 else 1
         self._helpers = [_in_background(self._start_helper) for _ in range(self.programs - 1)]
 
     def build(self, codes: Sequence[str | bytes]) -> list[cl.Program]:
         """Build sources, or load binaries of them."""
-        helpers = [None, *self._helpers] + [None] * len(codes)
+        pairs = zip_longest(codes, [None, *self._helpers][: len(codes)])
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            builds = [_in_background(self._build, *pair) for pair in zip(codes, helpers, strict=False)]
+            builds = [_in_background(self._build, *pair) for pair in pairs]
             return [build.result() for build in builds]
 
     def close(self) -> None:
@@ -73,6 +74,12 @@ class _Helper:
 
 def binary(program: cl.Program, device: cl.Device) -> bytes:
     return bytes(program.binaries[program.devices.index(device)])
+
+
+def bind(kernel: cl.Kernel, *arguments: Any) -> cl.Kernel:
+    for position, argument in enumerate(arguments):
+        kernel.set_arg(position, argument)
+    return kernel
 
 
 def making_kernels(make: Callable[..., Result], *arguments: Any) -> Result:

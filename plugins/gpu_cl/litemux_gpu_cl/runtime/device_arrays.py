@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from litemux_gpu_cl.compiler.plan import Slot
-from litemux_gpu_cl.runtime.compilers import Compilers, making_kernels
+from litemux_gpu_cl.runtime.compilers import Compilers, bind, making_kernels
 from litemux_gpu_cl.runtime.devices import Session
 
 _LAYOUTS_KEPT = 16
@@ -43,8 +43,7 @@ class Mover:
             axes = tuple(zip(array.shape, array.strides, strict=True))
             kernel = self._converter(source=source, target=target, axes=axes, inward=inward)
             start, first = np.int64(array.offset), np.int64(items.start * size)
-            for position, argument in enumerate((array.base_data, start, first, buffer, np.int64(offset))):
-                kernel.set_arg(position, argument)
+            bind(kernel, array.base_data, start, first, buffer, np.int64(offset))
             event = cl.enqueue_nd_range_kernel(
                 self._queue, kernel, (len(items) * size,), None, wait_for=array.events
             )

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from litemux.plugin import Array, InputError
 from litemux_gpu_cl.compiler.plan import Plan
-from litemux_gpu_cl.runtime.compilers import Compilers, binary, making_kernels
+from litemux_gpu_cl.runtime.compilers import Compilers, binary, bind, making_kernels
 from litemux_gpu_cl.runtime.devices import Session
 
 
@@ -28,10 +28,7 @@ class Executable:
         return arena
 
     def kernel(self, program: int, name: str, *arguments: Any) -> cl.Kernel:
-        kernel = making_kernels(cl.Kernel, self.programs[program], name)
-        for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
-        return kernel
+        return bind(making_kernels(cl.Kernel, self.programs[program], name), *arguments)
 
     def binaries(self) -> list[bytes]:
         return [binary(program, self.session.device) for program in self.programs]
