@@ -65,6 +65,9 @@ def __getattr__(name: str) -> Any:
     try:
         value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     finally:
+        if not gc.get_freeze_count():  # this pair ages them, which spares the next collection their visit
+            gc.freeze()
+            gc.unfreeze()
         if was_collecting:
             gc.enable()
     return value

@@ -8,13 +8,12 @@ from litemux.engine.job import Choice, Job
 from litemux.errors import ConfigError, Unavailable
 from litemux.plugin.cpus import allowed_cpus, cpu_count, cpu_model
 from litemux.registry import probe, registry
-from litemux.report import PassedOver, Trial
 
 _LOCK_SECONDS = 60
 _DOUBTFUL_SECONDS = 900  # the life of a decision that is not lasting
 
 
-def decide(job: Job) -> tuple[list[Choice], list[PassedOver], list[Trial]]:
+def decide(job: Job) -> tuple[list[Choice], list[tuple[str, str]], list[dict[str, Any]]]:
     """Return the choices from the best down, the backends passed over, and the measurements."""
     if owner := _owner(job):
         return [owner], [], []
@@ -31,8 +30,7 @@ def decide(job: Job) -> tuple[list[Choice], list[PassedOver], list[Trial]]:
                 decision = measure(job, list(candidates.values()))
                 job.cache.put_json("auto", key, {**decision, "time": time.time()})
     choices = [replace(candidates[name], **tuned) for name, tuned in decision["ranking"]]
-    passed_over = [PassedOver(*entry) for entry in decision["passed_over"]]
-    return choices, passed_over + excluded, [Trial(**trial) for trial in decision["trials"]]
+    return choices, decision["passed_over"] + excluded, decision["trials"]
 
 
 def _recall(job: Job, key: tuple[str, ...]) -> Any:
@@ -56,18 +54,18 @@ def _owner(job: Job) -> Choice | None:
     return None
 
 
-def _candidates(job: Job) -> tuple[dict[str, Choice], list[PassedOver]]:
+def _candidates(job: Job) -> tuple[dict[str, Choice], list[tuple[str, str]]]:
     allowed = registry().built_in.union(wish.name for wish in job.settings.auto_allow)
     others = [backend for backend in registry().by_name.values() if backend.fallback_rank is None]
     candidates, excluded = {}, []
     for backend in (*registry().fallbacks, *others):
         if not backend.auto:
             if any(wish.name == backend.name for wish in job.settings.auto_allow):
-                excluded.append(PassedOver(backend.name, "it does not offer itself to auto"))
+                excluded.append((backend.name, "it does not offer itself to auto"))
         elif backend.name not in allowed:
-            excluded.append(PassedOver(backend.name, "a third party's: list it in the config's auto.allow"))
+            excluded.append((backend.name, "a third party's: list it in the config's auto.allow"))
         elif not backend.keeps_arithmetic((choice := job.choose(backend)).options):
-            excluded.append(PassedOver(backend.name, "its options change the model's arithmetic"))
+            excluded.append((backend.name, "its options change the model's arithmetic"))
         else:
             candidates[backend.name] = choice
     if not any(choice.on_cpu for choice in candidates.values()):

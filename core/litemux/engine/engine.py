@@ -6,9 +6,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from litemux.engine.job import Choice, Job, Shapes
 from litemux.engine.plan import Plan, growth
@@ -16,8 +16,10 @@ from litemux.engine.pool import Columns, item, run_items
 from litemux.errors import ClosedError, CompileError, CustomOpError, DeviceError, InputError, Unavailable
 from litemux.graph.ir import Array
 from litemux.plugin.options import stored_values
-from litemux.report import PassedOver, Report, Trial
 from litemux.source import Entry
+
+if TYPE_CHECKING:
+    from litemux.report import Report
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -29,14 +31,14 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine:
-    """Serves with the first of `choices` that can."""
+    """Serves with the first of `choices` that can. `passed_over` has pairs of a backend and the reason."""
 
     def __init__(
         self,
         job: Job,
         choices: Sequence[Choice],
-        passed_over: Sequence[PassedOver] = (),
-        trials: Sequence[Trial] = (),
+        passed_over: Sequence[tuple[str, str]] = (),
+        trials: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self.job = job
         self._choices = list(choices)
@@ -89,7 +91,9 @@ class Engine:
     def plan(self, shapes: Shapes) -> Plan:
         return self.call(shapes, lambda plan, _: plan)
 
-    def report(self) -> Report:
+    def report(self) -> "Report":
+        from litemux.report import PassedOver, Report, Trial
+
         plan, cache = self.latest, self.job.cache
         return Report(
             backend=plan.choice.backend.name,
@@ -99,8 +103,8 @@ class Engine:
             partitions=sum(step.role == "backend" for step in plan.layout.steps),
             rewritten=plan.choice.rewrite,
             stateful=self.job.stateful,
-            passed_over=tuple(self._passed_over),
-            trials=self._trials,
+            passed_over=tuple(itertools.starmap(PassedOver, self._passed_over)),
+            trials=tuple(Trial(**trial) for trial in self._trials),
             cache_hits=dict(cache.hits),
             cache_misses=dict(cache.misses),
         )
@@ -158,7 +162,7 @@ class Engine:
         if self._holds_state:
             raise DeviceError(f"{error}. The model has state, so no other backend can take over.") from error
         when = "failed at run time: " * bool(self._plans)
-        failures = [PassedOver(self._choices[0].backend.name, f"{when}{error}")]
+        failures = [(self._choices[0].backend.name, f"{when}{error}")]
         for choice in self._choices[1:]:
             plan = None
             try:
@@ -169,18 +173,18 @@ class Engine:
                     plan.close()
                 if not isinstance(other, BACKEND_FAULTS):
                     raise
-                failures.append(PassedOver(choice.backend.name, str(other)))
+                failures.append((choice.backend.name, str(other)))
                 continue
             if when:
-                log.warning("%s takes over from %s: %s", choice.backend.name, failures[0].backend, error)
+                log.warning("%s takes over from %s: %s", choice.backend.name, failures[0][0], error)
             self._choices = self._choices[len(failures) :]
             self._passed_over += failures
             self._drop_plans()
             self._adopt(plan)
             return result
-        if when or len({failure.reason for failure in failures}) == 1:
+        if when or len({reason for _, reason in failures}) == 1:
             raise error
-        reasons = "".join(f"\n  {failure.backend}: {failure.reason}" for failure in failures)
+        reasons = "".join(f"\n  {backend}: {reason}" for backend, reason in failures)
         kind = Unavailable if isinstance(error, Unavailable) else CompileError
         raise kind(f"no backend can serve {self.job.source.name}:{reasons}") from error
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from litemux.engine.chain import Chain
 from litemux.engine.job import Choice, Job, Shapes
@@ -14,7 +14,9 @@ from litemux.engine.pool import Pool, ThreadBoundPool, run
 from litemux.errors import CompileError, LitemuxError, Unavailable
 from litemux.plugin import Array, Resettable, Runner, Signatures, Staging
 from litemux.registry import probe, registry
-from litemux.report import Placement
+
+if TYPE_CHECKING:
+    from litemux.report import Placement
 
 _POOL_BYTES = 2 << 30  # each runner of a pool holds its own copy of the weights
 _MUCH_MORE = 256
@@ -105,7 +107,9 @@ class Plan:
     def close(self) -> None:
         self.pool.close()
 
-    def placements(self) -> list[Placement]:
+    def placements(self) -> "list[Placement]":
+        from litemux.report import Placement
+
         backend = self.choice.backend.name
         kernels = registry().fallbacks[-1].name
         found: dict[int, tuple[str, str | None]] = {}
@@ -191,7 +195,7 @@ def _require_custom_ops(job: Job, choice: Choice) -> None:
         raise CompileError(f"{job.source.name} needs custom ops: {', '.join(map(repr, missing))}. {advice}.")
 
 
-def _list(ops: Sequence[Placement], most: int = 8) -> str:
+def _list(ops: "Sequence[Placement]", most: int = 8) -> str:
     firsts = {(op.op, op.reason): op for op in reversed(ops)}.values()
     shown = sorted(firsts, key=lambda op: op.index)[:most]
     more = "; ..." if len(ops) > len(shown) else ""
