@@ -1,26 +1,30 @@
 """A loaded model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from litemux import arrays
 from litemux.engine import batches
-from litemux.engine.executor import Executor, FutureRequest
 from litemux.engine.plan import Plan
 from litemux.engine.pool import item
 from litemux.engine.session import Session
-from litemux.engine.stream import Stream
 from litemux.errors import InputError
 from litemux.graph.ir import Array
-from litemux.report import Placement, Report
 from litemux.source import Source
 from litemux.specs import Outputs, TensorSpec
 
+# What only some calls need is imported by them, as every program's start would pay for it.
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from litemux.engine.executor import Executor
+    from litemux.engine.stream import Stream
     from litemux.profile import Profile
+    from litemux.report import Report
 
 
 class Model:
@@ -39,8 +43,6 @@ class Model:
             self._run = partial(_ask_for_signature, self.signatures)
         elif engine.job.entry.subgraph != entry.subgraph:
             self._run = partial(engine.run_signature, entry)
-        self._executor = Executor(engine, self._run)
-        session.executors.add(self._executor)
 
     @property
     def file(self) -> Source:
@@ -57,13 +59,15 @@ class Model:
     @property
     def report(self) -> Report:
         """What ran where, and why, as of now."""
+        from litemux.report import Placement
+
         report = self._engine.report()
         if self._engine.job.entry.subgraph == self._entry.subgraph:
             return report
         ops = (Placement(index, op, report.backend) for index, op in enumerate(self._entry.op_types))
         return replace(report, ops=tuple(ops))
 
-    def signature(self, name: str) -> "Model":
+    def signature(self, name: str) -> Model:
         """Return another entry point of the same loaded model, which shares its state."""
         return Model(self._session, name)
 
@@ -105,21 +109,23 @@ class Model:
 
     def map(self, items: Iterable[Any], latest: bool = False) -> Stream:
         """Run a stream of items in order. With `latest`, only the newest of those that wait is kept."""
+        from litemux.engine.stream import Stream
+
         self._require_ready()
         return Stream(self._executor, self.inputs, self.outputs, items, latest)
 
-    def submit(self, *inputs: Any) -> "Future[Outputs]":
+    def submit(self, *inputs: Any) -> Future[Outputs]:
         """Queue one item, waiting if the queue is full."""
-        return self._queue(self._request(inputs), wait=True)
+        return self._executor.submit(self._copies(inputs), self.outputs, wait=True)
 
     def run_async(self, *inputs: Any) -> Coroutine[Any, Any, Outputs]:
         """Copy the inputs now, and run them when awaited."""
         import asyncio
 
-        request = self._request(inputs)
+        copies = self._copies(inputs)
 
         async def result() -> Outputs:
-            future: Future[Outputs] = self._queue(request, wait=False)
+            future: Future[Outputs] = self._executor.submit(copies, self.outputs, wait=False)
             return await asyncio.wrap_future(future)
 
         return result()
@@ -139,7 +145,7 @@ class Model:
         self.inputs = tuple(map(TensorSpec.resized, self._entry.inputs, wanted))
         self.outputs = tuple(map(TensorSpec.resized, self._entry.outputs, (t.shape for t in results)))
 
-    def profile(self, *inputs: Any, runs: int = 20) -> "Profile":
+    def profile(self, *inputs: Any, runs: int = 20) -> Profile:
         """Time each op or launch, on these inputs or on made-up ones. The model's state stays as it is."""
         from litemux.profile import profile
 
@@ -183,19 +189,21 @@ class Model:
         if self._ambiguous:
             _ask_for_signature(self.signatures)
 
-    def _request(self, inputs: Sequence[Any]) -> FutureRequest | None:
+    @cached_property
+    def _executor(self) -> Executor:
+        from litemux.engine.executor import Executor
+
+        # Two threads may get here at once.
+        executor: Executor = vars(self).setdefault("_executor", Executor(self._engine, self._run))
+        self._session.executors.add(executor)
+        self._session.require_open()
+        return executor
+
+    def _copies(self, inputs: Sequence[Any]) -> Sequence[Array] | None:
         self._require_ready()
         if len(inputs) == 1 and inputs[0] is None:
             return None
-        return FutureRequest(self._executor.copy(arrays.fit_all(self.inputs, inputs)), self.outputs)
-
-    def _queue(self, request: FutureRequest | None, wait: bool) -> "Future[Any]":
-        if request is None:
-            passed: Future[None] = Future()
-            passed.set_result(None)
-            return passed
-        self._executor.put(request, wait)
-        return request.future
+        return self._executor.copy(arrays.fit_all(self.inputs, inputs))
 
 
 def _ask_for_signature(names: Sequence[str], *_: object) -> Any:

@@ -202,7 +202,7 @@ def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_
             found.append(error.__notes__ == [f"in item {index} of the stream"])
     assert found == [{9: True, 17: None, 24: True}.get(index, (index, index)) for index in range(40)]
     assert next(stream, "end") == "end"
-    assert fake.runners[0].batches == [8, 8, 6]
+    assert fake.runners[0].batches == [8, 7, 7, 8, 6]
 
 
 def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, double, monkeypatch):

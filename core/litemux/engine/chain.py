@@ -1,13 +1,17 @@
 """The runner for a model in several pieces."""
 
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from litemux.engine.layout import Layout
 from litemux.engine.pool import Columns, Pool, each_item, run, run_items
 from litemux.graph.ir import Array
+from litemux.plugin import errands
 
 _HANDED_OVER_BYTES = 256 << 20  # that the steps make for the items of a batch which pass them together
+_SECONDS_WORTH_A_THREAD = 100e-6  # for one item: with less, threads mostly wait for the GIL
 
 
 class Chain:
@@ -46,7 +50,7 @@ class Chain:
             return list(
                 zip(*(item for part in parts for item in each_item(self.run_batch(part))), strict=True)
             )
-        outputs = self._route(columns, lambda pool, given: pool.call(run_items, (given, count)))
+        outputs = self._route(columns, partial(_run_step, count))
         for index in self._copied:
             outputs[index] = [array.copy() for array in outputs[index]]
         return outputs
@@ -62,3 +66,19 @@ class Chain:
             for value in spent:
                 del values[value]
         return [values[value] for value in self._outputs]
+
+
+def _run_step(count: int, pool: Pool, columns: Columns) -> Columns:
+    """A step that takes no batches shares the items among its runners."""
+    if pool.batches or pool.size == 1:
+        return pool.call(run_items, (columns, count))
+
+    def run_part(start: int, stop: int) -> Columns:
+        return pool.call(run_items, ([column[start:stop] for column in columns], min(stop, count) - start))
+
+    began = time.perf_counter()
+    first = run_part(0, 1)
+    share = -(-count // (pool.size if time.perf_counter() - began > _SECONDS_WORTH_A_THREAD else 1))
+    with errands.started(run_part, [(at, at + share) for at in range(1, count, share)]) as rest:
+        parts = [first, *(errand.result() for errand in rest)]
+    return [[array for part in column for array in part] for column in zip(*parts, strict=True)]

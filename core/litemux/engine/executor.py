@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,10 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litemux.engine.engine import Engine
-from litemux.engine.pool import SMALLEST_BATCH, Columns, each_item
+from litemux.engine.pool import SMALLEST_BATCH, Columns, each_item, item
+from litemux.engine.requests import Block, FutureRequest, Outcome, Request, Tray
 from litemux.errors import ClosedError
-from litemux.graph.ir import Array
-from litemux.specs import Outputs, TensorSpec
+from litemux.graph.ir import Array, Shape
+from litemux.plugin import errands
+from litemux.specs import TensorSpec
 
 _IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds none
 _CLOSE_SECONDS = 10
@@ -43,7 +45,7 @@ class Pace(NamedTuple):
         if engine.job.stateful:
             return cls()
         plan = engine.plan(engine.latest.shapes)
-        if plan.pool.batches:
+        if plan.pool.batches and entry.inputs:
             output_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in entry.outputs)
             return cls(min(2, plan.pool.size), True, output_bytes)
         fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in entry.inputs)
@@ -64,58 +66,6 @@ class Pace(NamedTuple):
     def window(self, inputs: Sequence[Array]) -> int:
         """How many items like this one keep the hardware busy."""
         return max(2 * self.threads * self.batch(inputs), _SMALLEST_WINDOW)
-
-
-class Request:
-    """A stream's item. A `Future` would cost more than a batched inference does."""
-
-    __slots__ = ("cancelled", "copied", "done", "error", "inputs", "outputs")
-
-    def __init__(self, inputs: Sequence[Array], copied: bool) -> None:
-        self.inputs = inputs
-        self.copied = copied
-        self.cancelled = False
-        self.outputs: Sequence[Array] | None = None
-        self.error: BaseException | None = None
-        self.done = threading.Lock()
-        self.done.acquire()
-
-    def start(self) -> bool:
-        if self.cancelled:
-            self.done.release()
-        return not self.cancelled
-
-    def finish(self, outputs: Sequence[Array] | None, error: BaseException | None = None) -> None:
-        self.outputs, self.error = outputs, error
-        self.done.release()
-
-
-class FutureRequest(Request):
-    __slots__ = ("future", "specs")
-
-    def __init__(self, inputs: Sequence[Array], specs: Sequence[TensorSpec]) -> None:
-        self.inputs, self.copied, self.specs = inputs, True, specs
-        self.future: Future[Any] = Future()
-
-    def start(self) -> bool:
-        return self.future.set_running_or_notify_cancel()
-
-    def finish(self, outputs: Sequence[Array] | None, error: BaseException | None = None) -> None:
-        if outputs is None:
-            self.future.set_exception(error)
-        else:
-            self.future.set_result(Outputs(outputs, self.specs))
-
-
-class BlockRequest(Request):
-    """Many items to run as one batch. If that fails, `results` stays None."""
-
-    __slots__ = ("columns", "results")
-
-    def __init__(self, columns: Columns) -> None:
-        super().__init__((), copied=False)
-        self.columns = columns
-        self.results: Columns | None = None
 
 
 class Executor:
@@ -143,18 +93,26 @@ class Executor:
         return pace
 
     def copy(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        try:
-            copies = self._spare.pop()
-        except IndexError:
-            copies = inputs
-        fresh = []
+        copies = self._buffers(inputs, ())
         for copy, array in zip(copies, inputs, strict=True):
-            if copy is array or copy.shape != array.shape or copy.dtype != array.dtype:
-                fresh.append(array.copy())
-            else:
-                np.copyto(copy, array)
-                fresh.append(copy)
-        return fresh
+            errands.copy(copy, array)
+        return copies
+
+    def tray(self, inputs: Sequence[Array]) -> Tray:
+        """Start a block with a copy of this item."""
+        tray = Tray(self._buffers(inputs, (self.pace().batch(inputs),)))
+        tray.add(inputs, None)
+        return tray
+
+    def submit(
+        self, copies: Sequence[Array] | None, specs: Sequence[TensorSpec], wait: bool
+    ) -> "Future[Any]":
+        request = FutureRequest(copies or (), specs)
+        if copies is None:
+            request.finish(None)
+        else:
+            self.put(request, wait)
+        return request.future
 
     def recycle(self, request: Request) -> None:
         if request.copied:
@@ -196,6 +154,14 @@ class Executor:
         for thread in threads:
             thread.join(_CLOSE_SECONDS)
 
+    def _buffers(self, inputs: Sequence[Array], lead: Shape) -> Sequence[Array]:
+        layout = [(lead + array.shape, array.dtype) for array in inputs]
+        with suppress(IndexError):
+            spare = self._spare.pop()
+            if [(array.shape, array.dtype) for array in spare] == layout:
+                return spare
+        return [np.empty(shape, dtype) for shape, dtype in layout]
+
     def _work(self, pace: Pace) -> None:
         while requests := self._take(pace):
             self._serve([request for request in requests if request.start()])
@@ -219,43 +185,55 @@ class Executor:
     def _next_batch(self, pace: Pace) -> list[Request]:
         self._busy_turns = (self._busy_turns + 1) % _BACKLOG_TURNS
         most, seen = pace.batch(self._queue[0].inputs), SMALLEST_BATCH - 1 if self._busy_turns else 0
-        # While requests pour in, a larger batch is worth a short wait: small ones would starve the sender.
+        # While items pour in, a larger batch is worth a short wait: small ones would starve the sender.
         for _ in range(_MOST_LINGERS):
-            if not seen < len(self._queue) < most:
+            if (gathered := self._gathered(most)) <= seen:
                 break
-            seen = len(self._queue)
+            seen = gathered
             self._has_room.wait(_LINGER_SECONDS)
         waiting = itertools.islice(self._queue, most)
-        count = len(list(itertools.takewhile(lambda request: not isinstance(request, BlockRequest), waiting)))
+        count = len(list(itertools.takewhile(lambda request: not isinstance(request, Block), waiting)))
         return [self._queue.popleft() for _ in range(count or min(len(self._queue), 1))]
 
-    def _run_together(self, columns: Columns) -> Columns | None:
-        lists = (column for column in columns if not isinstance(column, np.ndarray))
-        if columns and all(len({array.shape for array in column}) == 1 for column in lists):
-            with suppress(Exception):  # they run singly instead, so that an error reaches only its own item
-                return self._engine.run_items(columns, len(columns[0]))
-        return None
+    def _gathered(self, most: int) -> int:
+        """The items of the next batch, or 0 if it can get no larger."""
+        if self._queue and isinstance(block := self._queue[0], Block):
+            return block.rows if block.is_growing else 0
+        return len(self._queue) if len(self._queue) < most else 0
 
     def _serve(self, requests: list[Request]) -> None:
-        if requests and isinstance(block := requests[0], BlockRequest):
-            began = time.perf_counter()
-            block.results = self._run_together(block.columns)
-            if block.results:
-                self.items_per_second = len(block.results[0]) / (time.perf_counter() - began)
-            block.finish(None)
+        if requests and isinstance(block := requests[0], Block):
+            self._serve_block(block)
             return
-        results = None
+        outcomes = None
         if len(requests) > 1:
-            results = self._run_together(list(zip(*(request.inputs for request in requests), strict=True)))
-        items = None if results is None else each_item(results)
+            columns = list(zip(*(request.inputs for request in requests), strict=True))
+            if all(len({array.shape for array in column}) == 1 for column in columns):
+                outcomes = self._run_together(columns, len(requests))
         for request in requests:
-            outputs = error = None
-            try:
-                outputs = self._run(request.inputs) if items is None else next(items)
-            except BaseException as failure:
-                error = failure
+            outcome = next(outcomes) if outcomes else self._run_alone(request.inputs)
             self.recycle(request)
-            request.finish(outputs, error)
+            request.finish(*outcome)
+
+    def _serve_block(self, block: Block) -> None:
+        began, rows = time.perf_counter(), block.rows
+        outcomes = self._run_together(block.columns, rows) if rows > 1 else None
+        alone = (self._run_alone(item(block.columns, row)) for row in range(rows) if not block.cancelled)
+        done = outcomes or list(alone)
+        self.items_per_second = rows / (time.perf_counter() - began) or self.items_per_second
+        self.recycle(block)
+        block.finish_rows(done)
+
+    def _run_together(self, columns: Columns, count: int) -> Iterator[Outcome] | None:
+        with suppress(Exception):  # they run alone instead, so that an error reaches only its own item
+            return zip(each_item(self._engine.run_items(columns, count)), itertools.repeat(None))
+        return None
+
+    def _run_alone(self, inputs: Sequence[Array]) -> Outcome:
+        try:
+            return self._run(inputs), None
+        except BaseException as error:
+            return None, error
 
 
 def _after_fork() -> None:

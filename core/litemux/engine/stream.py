@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from litemux.arrays import fit_all
-from litemux.engine.blocks import Blocks, Result
-from litemux.engine.executor import Executor, Request
+from litemux.engine import blocks
+from litemux.engine.executor import Executor
+from litemux.engine.requests import Outcome, Request, Tray
 from litemux.errors import ClosedError, InputError, LitemuxError
 from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
@@ -20,6 +21,8 @@ from litemux.specs import Outputs, TensorSpec
 _CLOSE_CHECK_SECONDS = 0.1
 # What these hold is there already: it cannot block, and no camera writes into it.
 _AT_HAND = (list, tuple, np.ndarray)
+# The blocks that may wait at a time. A source goes on filling the last tray while the others run.
+_BLOCKS_AHEAD, _TRAYS_AHEAD = 2, 4
 
 
 class Stream:
@@ -34,12 +37,7 @@ class Stream:
         latest: bool,
     ) -> None:
         self._outputs = outputs
-        fit = partial(_fit, inputs)
-        self._reader: _Reader | Blocks
-        if isinstance(items, _AT_HAND) and not latest and executor.pace().batches:
-            self._reader = Blocks(executor, fit, items, partial(_Reader, executor, fit, latest=False))  # type: ignore[arg-type]
-        else:
-            self._reader = _Reader(executor, fit, items, latest=latest)
+        self._reader = _Reader(executor, partial(_fit, inputs), items, latest)
         weakref.finalize(self, self._reader.stop).atexit = False
 
     @property
@@ -52,7 +50,7 @@ class Stream:
 
     def __next__(self) -> Any:
         try:
-            index, outputs, error = self._reader.take()
+            index, (outputs, error) = self._reader.take()
         except (KeyboardInterrupt, ClosedError):
             self.close()
             raise
@@ -78,29 +76,44 @@ class _Reader:
     """Reads a source that may block on a thread of its own, so that no ready result waits for it."""
 
     def __init__(
-        self,
-        executor: Executor,
-        fit: Callable[[Any], Sequence[Array]],
-        items: Iterable[Any],
-        first: int = 0,
-        *,
-        latest: bool,
+        self, executor: Executor, fit: Callable[[Any], Outcome], items: Iterable[Any], latest: bool
     ) -> None:
-        self.dropped = 0
+        self.dropped = self._items_read = 0
         self._executor = executor
-        self._fit = fit
         self._latest = latest
-        self._pace = executor.pace()
-        self._window = self._pace.window(())
+        pace = executor.pace()
         self._at_hand = isinstance(items, _AT_HAND) and not latest
-        self._items: Iterator[tuple[int, Any]] = enumerate(items, first)
+        self._in_blocks = pace.batches and not latest
+        self._window = pace.window(())
+        if self._in_blocks:
+            self._window = _BLOCKS_AHEAD if self._at_hand else _TRAYS_AHEAD
+        self._requests: Iterator[tuple[int, Request]]
+        if self._in_blocks and self._at_hand:
+            self._requests = blocks.cut(executor, fit, items)  # type: ignore[arg-type]
+        else:
+            self._requests = self._requests_for(map(fit, items))
         self._pending: deque[tuple[int, Request]] = deque()
         self._newest: tuple[int, Request] | None = None
+        self._results: Iterator[tuple[int, Outcome]] = iter(())
         self._lock = threading.RLock()  # a finalizer may stop the reader from any line
         self._changed = threading.Condition(self._lock)
         self._started = self._ended = self._stopped = False
 
-    def take(self) -> Result:
+    def take(self) -> tuple[int, Outcome]:
+        if self._stopped:
+            raise StopIteration
+        return next(self._results, None) or self._take_from_next_request()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for _, request in self._pending:
+                request.cancelled = True
+            self._pending.clear()
+            self._newest, self._results, self._requests = None, iter(()), iter(())
+            self._changed.notify_all()
+
+    def _take_from_next_request(self) -> tuple[int, Outcome]:
         if self._at_hand:
             self._top_up()
         elif not self._started:
@@ -128,45 +141,41 @@ class _Reader:
                 self._launch(*newest)
             elif len(self._pending) <= self._window // 2:
                 self._changed.notify_all()
-        return index, request.outputs, request.error
-
-    def stop(self) -> None:
-        with self._lock:
-            self._stopped = True
-            for _, request in self._pending:
-                request.cancelled = True
-            self._pending.clear()
-            self._newest = None
-            self._changed.notify_all()
+        self._results = results = enumerate(request.outcomes(), index)
+        return next(results)
 
     def _top_up(self) -> None:
-        """Refill by halves, so that a batching device gets its requests together."""
-        if len(self._pending) <= self._window // 2 and not self._stopped:
-            for index, item in self._items:
-                self._launch(index, self._request(item))
+        if len(self._pending) <= self._window // 2:
+            for index, request in self._requests:
+                self._launch(index, request)
                 if len(self._pending) >= self._window:
                     return
             self._ended = True
 
     def _read(self) -> None:
-        index = -1
         try:
-            for index, item in self._items:
-                self._admit(index, self._request(item))
-                if self._stopped or self._executor.closed:
-                    return
+            for index, request in self._requests:
+                self._admit(index, request)
         except BaseException as error:
-            failure = Request((), copied=False)
-            failure.finish(None, error)
             with self._lock:
                 while self._newest:
                     self._changed.wait(_CLOSE_CHECK_SECONDS)
-                self._pending.append((index + 1, failure))
+                self._pending.append((self._items_read, self._request(None, error)))
         finally:
             with self._lock:
-                self._items = iter(())
                 self._ended = not self._executor.closed
                 self._changed.notify_all()
+
+    def _requests_for(self, fitted: Iterator[Outcome]) -> Iterator[tuple[int, Request]]:
+        tray = None
+        for inputs, error in fitted:
+            if not (tray and tray.add(inputs, error)):
+                request = self._request(inputs, error)
+                tray = request if isinstance(request, Tray) else None
+                yield self._items_read, request
+            self._items_read += 1
+            if not self._at_hand and (self._stopped or self._executor.closed):
+                return
 
     def _admit(self, index: int, request: Request) -> None:
         with self._lock:
@@ -184,34 +193,37 @@ class _Reader:
             while len(self._pending) >= self._window and not self._executor.closed:
                 self._changed.wait(_CLOSE_CHECK_SECONDS)
 
-    def _request(self, item: Any) -> Request:
-        error = None
-        if item is not None:
-            try:
-                inputs = self._fit(item)
-            except InputError as refusal:
-                error = refusal
-            else:
-                return Request(inputs, False) if self._at_hand else Request(self._executor.copy(inputs), True)
-        request = Request((), copied=False)
-        request.finish(None, error)
-        return request
+    def _request(self, inputs: Sequence[Array] | None, error: BaseException | None) -> Request:
+        if inputs is None:
+            request = Request((), copied=False)
+            request.finish(None, error)
+            return request
+        if self._at_hand:
+            return Request(inputs, copied=False)
+        return (
+            self._executor.tray(inputs)
+            if self._in_blocks
+            else Request(self._executor.copy(inputs), copied=True)
+        )
 
     def _launch(self, index: int, request: Request) -> None:
         if request.done.locked():
-            self._window = self._pace.window(request.inputs)
             try:
                 self._executor.put(request)
             except LitemuxError as error:
-                request.finish(None, error)
+                if request.start():
+                    request.finish(None, error)
         self._pending.append((index, request))
 
 
-def _fit(specs: Sequence[TensorSpec], item: Any) -> Sequence[Array]:
-    if type(item) is np.ndarray:
-        return fit_all(specs, (item,))
-    several = isinstance(item, list | tuple) and (len(specs) != 1 or _wraps_one_array(item))
-    return fit_all(specs, item if several else (item,))
+def _fit(specs: Sequence[TensorSpec], item: Any) -> Outcome:
+    if item is None:
+        return None, None
+    several = isinstance(item, (list, tuple)) and (len(specs) != 1 or _wraps_one_array(item))
+    try:
+        return fit_all(specs, item if several else (item,)), None
+    except InputError as error:
+        return None, error
 
 
 def _wraps_one_array(item: Sequence[Any]) -> bool:

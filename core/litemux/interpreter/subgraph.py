@@ -14,6 +14,7 @@ from litemux.errors import InputError, LitemuxError
 from litemux.graph.ir import Array, Graph, Shape, Tensor
 from litemux.interpreter.handover import Handover
 from litemux.model import Model
+from litemux.plugin import errands
 
 _SHAPES_KEPT = 64
 _RUNS_BEFORE_STAGING = 2  # with the same shapes, as pinning memory takes longer than a run
@@ -112,7 +113,7 @@ class Subgraph:
             )
         if self._handover:
             target = self._values[index] = self._handover.writable(target)
-        target[...] = array
+        errands.copy(target, array)
 
     def get(self, index: int) -> Array:
         """The tensor's own memory."""

@@ -1,6 +1,7 @@
 """A compiled model as the runtime and the cache see it."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,6 +13,7 @@ from litemux.plugin import Array
 ALL_ARRIVED = 1 << 29  # in place of a count of inbox lines
 STALL_WORD = 1  # of either box; word 0 of the inbox counts its filled lines
 GATE_STRIDE = 32  # words, so that each gate has a cache line of its own
+LINKS_IN_A_KERNEL = 256  # as a compiler's time grows much faster than a function's length
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,12 @@ class Plan:
     @property
     def programs(self) -> int:
         return max(call.program for call in self.calls) + 1
+
+    @property
+    def chain_kernels(self) -> list[tuple[int, str]]:
+        """The program and name of each launch of a chain."""
+        links = Counter(call.program for call in self.calls)
+        return [(p, f"chain{n}") for p, count in links.items() for n in range(-(-count // LINKS_IN_A_KERNEL))]
 
     @property
     def levels(self) -> int:

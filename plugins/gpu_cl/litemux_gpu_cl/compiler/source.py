@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from litemux_gpu_cl.compiler.memory import ALIGNMENT
 from litemux_gpu_cl.compiler.nodes import Node
-from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Plan, Slot
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, LINKS_IN_A_KERNEL, STALL_WORD, Plan, Slot
 from litemux_gpu_cl.compiler.target import Target
 from litemux_gpu_cl.kernels.base import Step, render
 
@@ -14,19 +14,22 @@ from litemux_gpu_cl.kernels.base import Step, render
 PATIENCE = 200_000
 # A program of this many statements takes about a second to build.
 PROGRAM_STATEMENTS = 1500
+LINK_STATEMENTS = 4  # what a link of a chain weighs in that count
 
 
 def number_functions(steps: Sequence[Step], most_programs: int, chained: bool) -> list[tuple[int, int]]:
     """Return each step's program and function. Like steps share a function; programs build side by side."""
     lengths = {step.body: step.body.count(";") for step in steps}
-    programs = min(max(sum(lengths.values()) // PROGRAM_STATEMENTS, 1), most_programs)
-    share, written = sum(lengths.values()) / programs, 0
+    link = LINK_STATEMENTS * chained
+    total = sum(lengths.values()) + link * len(steps)
+    programs = min(max(total // PROGRAM_STATEMENTS, 1), most_programs)
+    share, written = total / programs, 0
     first_use: dict[tuple[str, int], tuple[int, int]] = {}
     numbers = []
     for step in steps:
         current = min(int(written / share), programs - 1)
         program, function = first_use.setdefault((step.body, len(step.offsets)), (current, len(first_use)))
-        written += lengths.pop(step.body, 0)
+        written += lengths.pop(step.body, 0) + link
         # A chain's programs run one after the other, so each needs its own copy of a function.
         numbers.append((current if chained else program, function))
     used = sorted({program for program, _ in numbers})
@@ -40,6 +43,7 @@ def write_programs(
     constants = {
         "levels": plan.levels,
         "gate_stride": GATE_STRIDE,
+        "links_in_a_kernel": LINKS_IN_A_KERNEL,
         "patience": PATIENCE,
         "stall_word": STALL_WORD,
         "all_arrived": ALL_ARRIVED,

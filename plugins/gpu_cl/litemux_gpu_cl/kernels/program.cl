@@ -28,16 +28,16 @@ KERNEL kernel{{ number }}(BUFFERS{{ offsets(function.offsets|length, true) }}) {
 {% endif %}
 {% endfor %}
 
-{% if links %}
+{% for part in links|batch(links_in_a_kernel) %}
 // The whole model, or one of a few parts of it. There is one work-group for each compute unit, so that all are
 // on the device together, and tiles are dealt to them in turn. Each run clears the gates of the next.
 // Where no host waits to see a stall, a `rescue` of one work-group follows, and then takes every tile itself.
-KERNEL chain(__global uint *arena, const __global uint *restrict weights, __global uint *inbox, __global uint *outbox,
+KERNEL chain{{ loop.index0 }}(__global uint *arena, const __global uint *restrict weights, __global uint *inbox, __global uint *outbox,
              __global int *gates, __global int *next_gates, __global uint *stamps, int rescue) {
     {{ scratch(functions.values()|map(attribute="local_words")|max) }}
     const int group = get_group_id(0);
     if (rescue && !(inbox[STALL_WORD] | outbox[STALL_WORD])) return;
-    {% if links[0].number == 0 %}
+    {% if part[0].number == 0 %}
     if (stamps && get_global_id(0) == 0) stamps[0] = nanoseconds();
     if (group == GROUPS - 1) {
         for (int gate = get_local_id(0); gate < GATES; gate += {{ target.threads }})
@@ -45,12 +45,12 @@ KERNEL chain(__global uint *arena, const __global uint *restrict weights, __glob
         if (get_local_id(0) == 0) relay_arrivals(inbox, gates);
     }
     {% endif %}
-    {% for link in links %}
+    {% for link in part %}
     LINK({{ link.number }}, {{ link.first_group }}, {{ link.tiles }}, {{ link.level }}, {{ link.expected }},
          step{{ link.function }}(arena, weights, {{ "inbox" if link.level == 0 else "outbox" }}, (__local uint *)scratch, tile, gates + {{ link.level }} * GATE_STRIDE, expected{% for offset in link.offsets %}, {{ offset }}{% endfor %}))
     {% endfor %}
-    {% if is_last %}
+    {% if is_last and loop.last %}
     if (rescue && get_local_id(0) == 0) inbox[STALL_WORD] = outbox[STALL_WORD] = 0;
     {% endif %}
 }
-{% endif %}
+{% endfor %}

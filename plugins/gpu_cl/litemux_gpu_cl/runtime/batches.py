@@ -1,12 +1,9 @@
 """Runs large batches in chunks on several queues, so that staging, transfers and kernels overlap."""
 
-import os
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future, wait
-from functools import cached_property
 from typing import Any
 
+from litemux.plugin.errands import Errand, settle
 from litemux_gpu_cl.compiler.plan import Plan
 from litemux_gpu_cl.compiler.target import Target
 from litemux_gpu_cl.runtime.executable import Executable
@@ -50,52 +47,39 @@ class Lanes:
                 Launches(self._executable, self._executable.session.queue(), self._flush_every)
             )
         lanes, ahead = self._lanes, len(self._lanes) // 2
-        copies: list[list[Future[None]]] = [[] for _ in lanes]
+        copies: list[list[Errand]] = [[] for _ in lanes]
         try:
             # At each turn one chunk is collected, one starts to be staged, and an earlier one is submitted.
             for turn in range(len(chunks) + len(lanes)):
                 lane = turn % len(lanes)
                 if (done := turn - len(lanes)) >= 0:
-                    copies[lane] += self._start(lanes[lane].collect(out, chunks[done]), len(chunks) - done)
+                    copies[lane] += _start(lanes[lane].collect(out, chunks[done]), len(chunks) - done)
                 if turn < len(chunks):
-                    copies[lane] += self._start(lanes[lane].stage(inputs, chunks[turn]), turn + 1)
+                    copies[lane] += _start(lanes[lane].stage(inputs, chunks[turn]), turn + 1)
                 if 0 <= (ready := turn - ahead) < len(chunks):
                     _finish(copies[ready % len(lanes)])
                     lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])
             for started in copies:
                 _finish(started)
         finally:
-            # After an error or Ctrl-C, no thread may still be writing.
-            wait([copy for started in copies for copy in started if not copy.cancel()])
-
-    def close(self) -> None:
-        if threads := vars(self).get("_threads"):
-            threads.shutdown()
-
-    @cached_property
-    def _threads(self) -> Executor:
-        from concurrent.futures import ThreadPoolExecutor
-
-        return ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "litemux-copy")
-
-    def _start(self, copies: Sequence[Copy], from_end: int) -> list[Future[None]]:
-        """The device waits for the copies at either end of a batch, so those are spread over more threads."""
-        started = []
-        for target, source in copies:
-            # Once the main thread has ended, Python neither imports a pool nor lets one take work.
-            if target.nbytes < SMALLEST_PIECE // 2 or not threading.main_thread().is_alive():
-                copy_items(target, source)
-                continue
-            piece_bytes = min(max(from_end * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
-            step = -(-len(target) // -(-target.nbytes // piece_bytes))
-            for at in range(0, len(target), step):
-                started.append(
-                    self._threads.submit(copy_items, target[at : at + step], source[at : at + step])
-                )
-        return started
+            settle([copy for started in copies for copy in started])
 
 
-def _finish(copies: list[Future[None]]) -> None:
+def _start(copies: Sequence[Copy], from_end: int) -> list[Errand]:
+    """The device waits for the copies at either end of a batch, so those are spread over more threads."""
+    started = []
+    for target, source in copies:
+        if target.nbytes < SMALLEST_PIECE // 2:
+            copy_items(target, source)
+            continue
+        piece_bytes = min(max(from_end * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
+        step = -(-len(target) // -(-target.nbytes // piece_bytes))
+        for at in range(0, len(target), step):
+            started.append(Errand(copy_items, target[at : at + step], source[at : at + step]))
+    return started
+
+
+def _finish(copies: list[Errand]) -> None:
     while copies:
         copies[-1].result()
         copies.pop()

@@ -25,8 +25,9 @@ log = logging.getLogger("litemux.gpu_cl")
 
 # Seconds that a whole first build may take if there is time to tune.
 BUDGETS = {"fast_single_answer": 0.0, "balanced": 10.0, "sustained_speed": 30.0}
-# Beyond these, launches are a small part of a run, and a chain is slow to build or too patient.
-MOST_CHAINED_LAYERS, MOST_CHAINED_CYCLES = 300, 3_000_000
+# A run that is longer than this, and whose layers are too, gains little from saving their launches.
+SHORT_RUN_CYCLES, SHORT_LAYER_CYCLES = 3_000_000, 10_000
+MOST_CHAINED_CYCLES = 30_000_000  # well within the patience of a work-group that waits for the last layer
 
 
 class Builder:
@@ -84,9 +85,8 @@ class Builder:
         started = time.monotonic()
         self._context.progress(f"building kernels for {self._session.device.name}")
         assembler = Assembler(self._lowered, target, mode)
-        if mode.chained and (
-            len(assembler.layers) > MOST_CHAINED_LAYERS or assembler.cycles() > MOST_CHAINED_CYCLES
-        ):
+        short = max(SHORT_RUN_CYCLES, SHORT_LAYER_CYCLES * len(assembler.layers))
+        if mode.chained and assembler.cycles() > min(short, MOST_CHAINED_CYCLES):
             return self._compile(compilers, target, replace(mode, chained=False))
         tuner = Tuner(assembler, compilers, self._context.cache, self._context.progress)
         artifact, executable = tuner.build(self._budget, started)

@@ -2,12 +2,13 @@
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from litemux.plugin import Array
+from litemux.plugin import Array, errands
 from litemux_gpu_cl.compiler.memory import ALIGNMENT
 from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Slot
 from litemux_gpu_cl.runtime.executable import Executable, clear
@@ -39,17 +40,28 @@ class _Turns:
         self.close_gates()
         self._now, self._next = (
             [
-                executable.kernel(
-                    program, "chain", arena, executable.weights, *boxes, *gates, None, np.int32(0)
-                )
-                for program in range(plan.programs)
+                executable.kernel(program, name, arena, executable.weights, *boxes, *gates, None, np.int32(0))
+                for program, name in plan.chain_kernels
             ]
             for gates in (self._gates, self._gates[::-1])
         )
+        self._boxes_now: Sequence[cl.Buffer | None] = boxes
+        self._boxes_next = self._boxes_now
 
-    def take(self) -> list[cl.Kernel]:
-        self._now, self._next = self._next, self._now
-        return self._next
+    def take(self, *boxes: cl.Buffer) -> list[cl.Kernel]:
+        kernels, had = self._now, self._boxes_now
+        if boxes[0] is not had[0] or boxes[1] is not had[1]:
+            self._boxes_now = None, None  # should Ctrl-C come between
+            for kernel in kernels:
+                kernel.set_arg(_INBOX, boxes[0])
+                kernel.set_arg(_OUTBOX, boxes[1])
+        self._now, self._boxes_now, self._next, self._boxes_next = (
+            self._next,
+            self._boxes_next,
+            kernels,
+            boxes,
+        )
+        return kernels
 
     def set_for_all(self, position: int, buffer: cl.Buffer) -> None:
         for kernel in (*self._now, *self._next):
@@ -82,13 +94,11 @@ class Chain:
         self._turns = _Turns(executable, queue, self._arena, (self._inbox.buffer, self._outbox.buffer))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        if self.plan.outbox_bytes >= SMALLEST_LOAN and (block := self._free_loan()):
-            self._launch(inputs, block)
-            memory = block.lend()
-            outputs = [slot.view(memory) for slot in self.plan.outputs]
-        else:
-            self._launch(inputs, self._outbox)
-            outputs = [output.copy() for output in self._outputs]
+        loan = self._free_loan() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
+        outputs = self._launch(inputs, loan)
+        if not loan:
+            for output, written in zip(outputs, self._outputs, strict=True):
+                errands.copy(output, written)
         if faults := len(self.plan.faults):
             self.executable.raise_faults(outputs[-faults:])
             del outputs[-faults:]
@@ -118,20 +128,25 @@ class Chain:
         ends = np.stack([stamps[:, levels == level].max(1, initial=0) for level in range(-1, levels[-1])], 1)
         return outputs, np.median((stamps[:, 1:] - ends[:, levels[1:]]).view(np.int32), 0) * 1e-9
 
-    def _launch(self, inputs: Sequence[Array], outbox: HostBlock) -> None:
-        queue, turns, inbox = self._queue, self._turns, self._inbox_of(inputs)
+    def _launch(self, inputs: Sequence[Array], loan: HostBlock | None) -> list[Array]:
+        """Return the outputs in `loan`, or else arrays to copy them to."""
+        queue, turns, inbox, outbox = self._queue, self._turns, self._inbox_of(inputs), loan or self._outbox
         self._inbox.words[0] = 0
-        is_filled = inbox is not self._inbox
         with self._session.chain_lock:
             try:
-                for kernel in turns.take():
-                    kernel.set_arg(_INBOX, inbox.buffer)
-                    kernel.set_arg(_OUTBOX, outbox.buffer)
+                first, *others = turns.take(inbox.buffer, outbox.buffer)
+                cl.enqueue_nd_range_kernel(queue, first, *turns.sizes)
+                if inbox is self._inbox:
+                    queue.flush()
+                    self._fill_inbox(inputs)
+                for kernel in others:
                     cl.enqueue_nd_range_kernel(queue, kernel, *turns.sizes)
-                    if not is_filled:
-                        queue.flush()
-                        self._fill_inbox(inputs)
-                        is_filled = True
+                # From here on the host would only wait, so it does all that needs no result.
+                if loan:
+                    memory = loan.lend()
+                    outputs = [slot.view(memory) for slot in self.plan.outputs]
+                else:
+                    outputs = list(map(np.empty_like, self._outputs))
                 queue.finish()
                 if outbox.words[STALL_WORD] or inbox.words[STALL_WORD]:
                     raise Stalled
@@ -141,6 +156,7 @@ class Chain:
                 queue.finish()
                 outbox.words[STALL_WORD] = inbox.words[STALL_WORD] = 0
                 raise
+        return outputs
 
     def _inbox_of(self, inputs: Sequence[Array]) -> HostBlock:
         staged = self._staged.get(id(inputs[0])) if self._staged else None
@@ -150,13 +166,19 @@ class Chain:
 
     def _fill_inbox(self, inputs: Sequence[Array]) -> None:
         lines_arrived = self._inbox.words
-        for array, pieces in zip(inputs, self._pieces, strict=True):
+        for array, slot, pieces in zip(inputs, self.plan.inputs, self._pieces, strict=True):
+            if errands.is_large(array.nbytes):
+                errands.copy(slot.view(self._inbox.memory), array, partial(self._note_arrival, slot))
+                continue
             # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
             source = array.reshape(-1).view(np.uint8).data
             for target, part, end in pieces:
                 target[:] = source[part]
                 lines_arrived[0] = end
         lines_arrived[0] = ALL_ARRIVED
+
+    def _note_arrival(self, slot: Slot, nbytes: int) -> None:
+        self._inbox.words[0] = (slot.offset + nbytes) // ALIGNMENT
 
     def _new_box(self, nbytes: int) -> HostBlock:
         block = HostBlock(self._session, self._queue, nbytes, shared=True)
@@ -184,7 +206,7 @@ class QueuedChain(Launches):
         self._turns = _Turns(executable, queue, self._arena, (self._inbox, self._outbox))
 
     def _launch(self, count: int) -> None:
-        kernels, (everyone, one_group) = self._turns.take(), self._turns.sizes
+        kernels, (everyone, one_group) = self._turns.take(self._inbox, self._outbox), self._turns.sizes
         try:
             for rescue, size in enumerate((everyone, one_group)):
                 for kernel in kernels:

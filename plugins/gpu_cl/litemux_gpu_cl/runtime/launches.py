@@ -1,6 +1,6 @@
 """Runs a plan as a list of launches whose arguments are bound once. This works on any OpenCL device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from litemux.plugin import Array
+from litemux.plugin import Array, errands
 from litemux_gpu_cl.runtime.device_arrays import Mover, is_device_array
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.host_memory import HostBlock
@@ -16,9 +16,9 @@ from litemux_gpu_cl.runtime.host_memory import HostBlock
 Copy = tuple[Array, Array | Sequence[Array]]
 
 
-def copy_items(target: Array, items: Array | Sequence[Array]) -> None:
+def copy_items(target: Array, items: Array | Sequence[Array], copy: Callable[..., None] = np.copyto) -> None:
     if isinstance(items, np.ndarray):
-        target[...] = items
+        copy(target, items)
     else:
         np.concatenate(items, axis=None, out=target.reshape(-1))
 
@@ -47,10 +47,10 @@ class Launches:
     def run_items(self, inputs: Sequence[Any], out: Sequence[Any], items: range) -> None:
         """Run some items of a batch. It waits only if a result is wanted on the host."""
         for copy in self.stage(inputs, items):
-            copy_items(*copy)
+            copy_items(*copy, errands.copy)
         self.submit(inputs, out, items)
         for copy in self.collect(out, items):
-            copy_items(*copy)
+            copy_items(*copy, errands.copy)
 
     def stage(self, inputs: Sequence[Any], items: range) -> list[Copy]:
         """Return the copies that the host must make before `submit`."""

@@ -103,8 +103,6 @@ class OpenCLRunner:
         return [Timing(call.name, call.ops, time, call.bytes_moved, call.flops) for call, time in calls]
 
     def close(self) -> None:
-        if lanes := vars(self).get("_lanes"):
-            lanes.close()
         vars(self).clear()
 
     def _fill_on_host(self, inputs: Sequence[Any], out: Sequence[Array], items: int) -> None:
