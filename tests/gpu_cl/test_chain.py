@@ -103,7 +103,7 @@ def test_staged_inputs_are_read_in_place_and_outlive_the_model(load, monkeypatch
         [one], [other] = model.staged_inputs(), model.staged_inputs()
         one[...], other[...] = case(1)[0], case(2)[0]
         np.testing.assert_array_equal(*run_and_expect(model, 0))
-        monkeypatch.delattr(chain.Chain, "_fill_inbox")
+        monkeypatch.delattr(chain.Inbox, "fill")
         for seed, staged in [(1, one), (2, other), (1, one)]:
             np.testing.assert_array_equal(model.run(staged)[0], case(seed)[1])
     np.testing.assert_array_equal(one, case(1)[0])

@@ -83,6 +83,7 @@ class Executor:
         self._has_room = threading.Condition(self._lock)
         self._threads: set[threading.Thread] = set()
         self._idle = self._busy_turns = 0
+        self._copying: set[int] = set()  # the threads with an item on its way in
         self._pace: Pace | None = None
         # Fresh memory costs a page fault for every 4 kB, which is several times the copy.
         self._spare: list[Sequence[Array]] = []
@@ -94,13 +95,12 @@ class Executor:
 
     def copy(self, inputs: Sequence[Array]) -> Sequence[Array]:
         copies = self._buffers(inputs, ())
-        for copy, array in zip(copies, inputs, strict=True):
-            errands.copy(copy, array)
+        self._fill(copies, inputs)
         return copies
 
     def tray(self, inputs: Sequence[Array]) -> Tray:
         """Start a block with a copy of this item."""
-        tray = Tray(self._buffers(inputs, (self.pace().batch(inputs),)))
+        tray = Tray(self._buffers(inputs, (self.pace().batch(inputs),)), self._fill)
         tray.add(inputs, None)
         return tray
 
@@ -162,6 +162,14 @@ class Executor:
                 return spare
         return [np.empty(shape, dtype) for shape, dtype in layout]
 
+    def _fill(self, targets: Sequence[Array], inputs: Sequence[Array]) -> None:
+        self._copying.add(sender := threading.get_ident())
+        try:
+            for target, array in zip(targets, inputs, strict=True):
+                errands.copy(target, array)
+        finally:
+            self._copying.discard(sender)
+
     def _work(self, pace: Pace) -> None:
         while requests := self._take(pace):
             self._serve([request for request in requests if request.start()])
@@ -169,7 +177,7 @@ class Executor:
     def _take(self, pace: Pace) -> list[Request]:
         with self._lock:
             while not self._queue and not self.closed:
-                self._idle, self._busy_turns = self._idle + 1, 0
+                self._idle, self._busy_turns = self._idle + 1, self._busy_turns if self._copying else 0
                 woken = self._has_work.wait(_IDLE_SECONDS)
                 self._idle -= 1
                 if not woken:
@@ -186,8 +194,9 @@ class Executor:
         self._busy_turns = (self._busy_turns + 1) % _BACKLOG_TURNS
         most, seen = pace.batch(self._queue[0].inputs), SMALLEST_BATCH - 1 if self._busy_turns else 0
         # While items pour in, a larger batch is worth a short wait: small ones would starve the sender.
-        for _ in range(_MOST_LINGERS):
-            if (gathered := self._gathered(most)) <= seen:
+        for turn in range(_MOST_LINGERS):
+            gathered = self._gathered(most)
+            if gathered <= seen and not (turn and gathered and self._copying):
                 break
             seen = gathered
             self._has_room.wait(_LINGER_SECONDS)

@@ -2,13 +2,12 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from litemux.engine.pool import Columns
 from litemux.graph.ir import Array
-from litemux.plugin import errands
 from litemux.specs import Outputs, TensorSpec
 
 # An item's arrays, or its error. An empty item has neither.
@@ -85,9 +84,12 @@ class Block(Request):
 class Tray(Block):
     """A block that takes copies of further items while it waits in the queue."""
 
-    def __init__(self, stacks: Sequence[Array]) -> None:
+    def __init__(
+        self, stacks: Sequence[Array], fill: Callable[[Sequence[Array], Sequence[Array]], None]
+    ) -> None:
         super().__init__((), 0, {})
         self.inputs, self.copied = stacks, True
+        self._fill = fill
         self._room = len(stacks[0])
         self._shapes = [stack.shape[1:] for stack in stacks]
         self._filling = threading.Lock()
@@ -105,8 +107,7 @@ class Tray(Block):
             if inputs is None:
                 self.gaps[self.rows + len(self.gaps)] = error
                 return True
-            for stack, array in zip(self.inputs, inputs, strict=True):
-                errands.copy(stack[self.rows, ...], array)
+            self._fill([stack[self.rows, ...] for stack in self.inputs], inputs)
             self.rows += 1
             return True
 

@@ -16,7 +16,7 @@ from litemux.plugin.cpus import cpu_count
 
 _IDLE_SECONDS = 1.0  # after which a helper ends
 # Threads take turns at the GIL before and after their parts, so that small or many parts lose.
-_SMALLEST_PART, _MOST_PARTS = 640 << 10, 8
+_SMALLEST_PART, _MOST_PARTS = 2 << 20, 8
 # A shared copy that is slower than this has waited for the GIL or for a core.
 _SLOW_BYTES_PER_SECOND, _SLOW_SECONDS = 2e9, 0.002
 _ALONE_SECONDS = 1.0

@@ -9,14 +9,12 @@
 #define FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 {% if target.ptx %}
-INLINE int peek(__global int *gate) { int n; __asm__ volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); return n; }
-INLINE void acquire(__global int *gate) { int n; __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); }
+INLINE int peek(__global int *gate) { int n; __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); return n; }
 INLINE void release(__global int *gate, int count) { __asm__ volatile("red.release.gpu.global.add.s32 [%0], %1;" :: "l"(gate), "r"(count) : "memory"); }
 INLINE int peek_host(__global uint *inbox) { int n; __asm__ volatile("ld.acquire.sys.global.s32 %0, [%1];" : "=r"(n) : "l"(inbox) : "memory"); return n; }
 INLINE uint nanoseconds(void) { uint now; __asm__ volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now)); return now; }
 {% else %}
-INLINE int peek(__global int *gate) { return atomic_or(gate, 0); }
-INLINE void acquire(__global int *gate) { mem_fence(CLK_GLOBAL_MEM_FENCE); }
+INLINE int peek(__global int *gate) { const int n = atomic_or(gate, 0); mem_fence(CLK_GLOBAL_MEM_FENCE); return n; }
 INLINE void release(__global int *gate, int count) { mem_fence(CLK_GLOBAL_MEM_FENCE); atomic_add(gate, count); }
 INLINE int peek_host(__global uint *inbox) { return *(volatile __global int *)inbox; }
 INLINE uint nanoseconds(void) { return 0; }
@@ -34,7 +32,6 @@ INLINE void wait_for(__global int *gate, int expected, __global uint *mailbox) {
             #pragma unroll 1
             for (int later = 0; later < GATES; later++) atomic_or(gate + later * GATE_STRIDE, EXPIRED);
         }
-        acquire(gate);
     }
     barrier(FENCES);
 }

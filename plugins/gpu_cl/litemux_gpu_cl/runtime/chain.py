@@ -2,23 +2,20 @@
 
 import weakref
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from litemux.plugin import Array, errands
-from litemux_gpu_cl.compiler.memory import ALIGNMENT
-from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD, Slot
+from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD
 from litemux_gpu_cl.runtime.executable import Executable, clear
 from litemux_gpu_cl.runtime.host_memory import HostBlock
+from litemux_gpu_cl.runtime.inbox import Inbox
 from litemux_gpu_cl.runtime.launches import Launches
 
 # Large outputs are handed over in the block that the kernel wrote, while few enough blocks are out.
 SMALLEST_LOAN, MOST_LOANS = 16 * 1024, 4
-# The GPU fetches one piece of an input while the next is copied.
-PIECE_BYTES = 64 * 1024
 _INBOX, _OUTBOX, _STAMPS, _RESCUE = 2, 3, 6, 7
 
 
@@ -29,9 +26,7 @@ class Stalled(Exception):
 class _Turns:
     """A chain's kernels, bound once for each of two sets of gates, as each run closes those of the next."""
 
-    def __init__(
-        self, executable: Executable, queue: cl.CommandQueue, arena: cl.Buffer, boxes: Sequence[cl.Buffer]
-    ) -> None:
+    def __init__(self, executable: Executable, queue: cl.CommandQueue, arena: cl.Buffer) -> None:
         plan, self._queue = executable.plan, queue
         self.sizes = (plan.chain_groups * plan.threads,), (plan.threads,)
         # Twice the room that the gates need, as a stalled work-group opens that many from its own on.
@@ -40,13 +35,15 @@ class _Turns:
         self.close_gates()
         self._now, self._next = (
             [
-                executable.kernel(program, name, arena, executable.weights, *boxes, *gates, None, np.int32(0))
+                executable.kernel(
+                    program, name, arena, executable.weights, None, None, *gates, None, np.int32(0)
+                )
                 for program, name in plan.chain_kernels
             ]
             for gates in (self._gates, self._gates[::-1])
         )
-        self._boxes_now: Sequence[cl.Buffer | None] = boxes
-        self._boxes_next = self._boxes_now
+        self._boxes_now: Sequence[cl.Buffer | None] = None, None
+        self._boxes_next: Sequence[cl.Buffer | None] = None, None
 
     def take(self, *boxes: cl.Buffer) -> list[cl.Kernel]:
         kernels, had = self._now, self._boxes_now
@@ -86,12 +83,12 @@ class Chain:
         self._session = session = executable.session
         self._queue = queue = session.queue()
         self._arena = executable.new_arena(queue)
-        self._inbox, self._outbox = self._new_box(plan.inbox_bytes), self._new_box(plan.outbox_bytes)
-        self._pieces = [_pieces(slot, self._inbox.memory.data) for slot in plan.inputs]
+        self._inbox = Inbox(plan, self._new_box(plan.inbox_bytes))
+        self._outbox = self._new_box(plan.outbox_bytes)
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
         self._staged: dict[int, _Staged] = {}  # by the identity of the first input
-        self._turns = _Turns(executable, queue, self._arena, (self._inbox.buffer, self._outbox.buffer))
+        self._turns = _Turns(executable, queue, self._arena)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         loan = self._free_loan() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
@@ -130,15 +127,16 @@ class Chain:
 
     def _launch(self, inputs: Sequence[Array], loan: HostBlock | None) -> list[Array]:
         """Return the outputs in `loan`, or else arrays to copy them to."""
-        queue, turns, inbox, outbox = self._queue, self._turns, self._inbox_of(inputs), loan or self._outbox
-        self._inbox.words[0] = 0
+        queue, turns, staged = self._queue, self._turns, self._staged_inbox(inputs)
+        inbox, outbox = staged or self._inbox.block, loan or self._outbox
+        self._inbox.block.words[0] = 0
         with self._session.chain_lock:
             try:
                 first, *others = turns.take(inbox.buffer, outbox.buffer)
                 cl.enqueue_nd_range_kernel(queue, first, *turns.sizes)
-                if inbox is self._inbox:
+                if not staged:
                     queue.flush()
-                    self._fill_inbox(inputs)
+                    self._inbox.fill(inputs)
                 for kernel in others:
                     cl.enqueue_nd_range_kernel(queue, kernel, *turns.sizes)
                 # From here on the host would only wait, so it does all that needs no result.
@@ -158,27 +156,11 @@ class Chain:
                 raise
         return outputs
 
-    def _inbox_of(self, inputs: Sequence[Array]) -> HostBlock:
+    def _staged_inbox(self, inputs: Sequence[Array]) -> HostBlock | None:
         staged = self._staged.get(id(inputs[0])) if self._staged else None
         if staged and all(known() is array for known, array in zip(staged.arrays, inputs, strict=True)):
             return staged.inbox
-        return self._inbox
-
-    def _fill_inbox(self, inputs: Sequence[Array]) -> None:
-        lines_arrived = self._inbox.words
-        for array, slot, pieces in zip(inputs, self.plan.inputs, self._pieces, strict=True):
-            if errands.is_large(array.nbytes):
-                errands.copy(slot.view(self._inbox.memory), array, partial(self._note_arrival, slot))
-                continue
-            # Memoryviews copy without giving up the GIL, so no other thread keeps the GPU waiting.
-            source = array.reshape(-1).view(np.uint8).data
-            for target, part, end in pieces:
-                target[:] = source[part]
-                lines_arrived[0] = end
-        lines_arrived[0] = ALL_ARRIVED
-
-    def _note_arrival(self, slot: Slot, nbytes: int) -> None:
-        self._inbox.words[0] = (slot.offset + nbytes) // ALIGNMENT
+        return None
 
     def _new_box(self, nbytes: int) -> HostBlock:
         block = HostBlock(self._session, self._queue, nbytes, shared=True)
@@ -203,7 +185,7 @@ class QueuedChain(Launches):
         self._inbox = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.plan.inbox_bytes)
         clear(queue, self._outbox)
         cl.enqueue_copy(queue, self._inbox, np.array([ALL_ARRIVED, 0], np.int32))
-        self._turns = _Turns(executable, queue, self._arena, (self._inbox, self._outbox))
+        self._turns = _Turns(executable, queue, self._arena)
 
     def _launch(self, count: int) -> None:
         kernels, (everyone, one_group) = self._turns.take(self._inbox, self._outbox), self._turns.sizes
@@ -215,11 +197,3 @@ class QueuedChain(Launches):
         except BaseException:
             self._turns.close_gates()
             raise
-
-
-def _pieces(slot: Slot, inbox: memoryview) -> list[tuple[memoryview, slice, int]]:
-    """For each piece: its place in the inbox, its bytes of the input, and the lines filled so far."""
-    parts = [
-        slice(at, min(at + PIECE_BYTES, slot.item_bytes)) for at in range(0, slot.item_bytes, PIECE_BYTES)
-    ]
-    return [(inbox[slot.offset :][part], part, (slot.offset + part.stop) // ALIGNMENT) for part in parts]
