@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from litemux.errors import ConfigError
+from litemux.saving import replacing
 
 log = logging.getLogger(__name__)
 
@@ -131,8 +132,10 @@ class DiskCache:
         """Write the tuning results to a JSON file and return their number."""
         found = {name["id"]: self._read(name.string) for name, _ in self._files() if name["kind"] == _TUNING}
         entries = {id: json.loads(value) for id, value in sorted(found.items()) if value is not None}
-        with _reporting(path):
-            path.write_text(json.dumps({**_TUNING_FILE, "entries": entries}, indent=1), encoding="utf-8")
+        with _reporting(path), replacing(path) as unfinished:
+            unfinished.write_text(
+                json.dumps({**_TUNING_FILE, "entries": entries}, indent=1), encoding="utf-8"
+            )
         return len(entries)
 
     def import_tuning(self, path: Path) -> int:

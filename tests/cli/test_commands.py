@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import resource
 import subprocess
 import sys
 from dataclasses import replace
@@ -152,3 +153,26 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
     assert rb"tuning [bold]\x07layer" in text
     assert b"1/2" in text
     assert b"[red]result" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("cache export", "tuning.json"),
+        ("profile model.tflite --runs 1 --trace", "trace.json"),
+        ("bench model.tflite -b cpu --seconds 0.01 --chart", "chart.svg"),
+        ("run model.tflite input.npy --output", "results.npz"),
+    ],
+)
+def test_a_full_disk_spares_the_file_that_was_there(cli, command, name):
+    Path(name).write_text("earlier")
+    cli(command, f"whole-{name}")  # so that every cache is written
+    before, limits = set(Path().iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        done = cli(command, name, status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"{name}: File too large" in done.err
+    assert Path(name).read_text() == "earlier"
+    assert set(Path().iterdir()) == before

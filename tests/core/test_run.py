@@ -166,3 +166,11 @@ def test_shapes_that_contradict_each_other_leave_the_model_usable(backend):
         model.run(np.ones((2, 4)), np.ones((3, 4)))
     assert [model.run(np.ones((n, 4)), np.ones((n, 4)))[0].sum() for n in (1, 3)] == [8, 24]
     assert model.report.backend == before
+
+
+def test_an_output_of_rank_0_is_an_array():
+    builder = Builder()
+    [total] = litemux.load(builder.tflite(builder.op("SUM", builder.input((3,)), [0])), "cpu").run(
+        [1.0, 2, 3]
+    )
+    assert (type(total), total.shape, total) == (np.ndarray, (), 6)

@@ -205,6 +205,45 @@ def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_
     assert fake.runners[0].batches == [8, 7, 7, 8, 6]
 
 
+def test_a_generator_fills_one_batch_while_the_device_is_busy_and_errors_find_their_item(fake):
+    builder = Builder()
+    gather = builder.op("GATHER", np.arange(9, dtype=np.float32), builder.input((1,), "int32", low=0, high=2))
+    buffer = np.int32([0])
+
+    def source():
+        yield buffer
+        fake.entered.acquire()
+        for item in (1, 2, None, 3, "junk", 99, 4):
+            buffer[:] = item if isinstance(item, int) else -1
+            yield buffer if isinstance(item, int) else item
+        fake.gate.set()
+        raise OSError("unplugged")
+
+    model = litemux.load(builder.tflite(gather), BATCHING)
+    fake.gate.clear()
+    stream, found = model.map(source()), []
+    for _ in range(9):
+        try:
+            found.append((result := next(stream)) and (result.index, result[0].item()))
+        except (InputError, OSError) as error:
+            found.append(error.__notes__[0].split()[2])
+    assert found == [(0, 0), (1, 1), (2, 2), None, (4, 3), "5", "6", (7, 4), "8"]
+    assert list(stream) == []
+    assert fake.runners[0].batches == [5]
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_items_of_changing_shapes_keep_their_order_on_a_batching_device(fake, source):
+    builder = Builder()
+    x = builder.input((1, 4))
+    x.shape_signature = (-1, 4)
+    items = [np.full((1 + index // 7 % 3, 4), index, np.float32) for index in range(200)]
+    results = list(litemux.load(builder.tflite(builder.op("NEG", x)), BATCHING).map(source(items)))
+    assert [result.index for result in results] == list(range(200))
+    for item, result in zip(items, results, strict=True):
+        np.testing.assert_array_equal(result[0], -item)
+
+
 def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, double, monkeypatch):
     monkeypatch.setattr(executor, "_LARGEST_BATCH", 4)
     monkeypatch.setattr(blocks, "_MOST_SECONDS", 1e-9)
@@ -212,7 +251,9 @@ def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, do
     assert fake.runners[0].batches == [4] * 10
 
 
-def test_a_block_passes_between_the_pieces_of_a_model_in_bounded_parts(fake, monkeypatch):
+@pytest.mark.parametrize("worth_a_thread", [0, 1e9])
+def test_a_block_passes_between_the_pieces_of_a_model_in_bounded_parts(fake, monkeypatch, worth_a_thread):
+    monkeypatch.setattr(chain, "_SECONDS_WORTH_A_THREAD", worth_a_thread)
     monkeypatch.setattr(chain, "_HANDED_OVER_BYTES", 8 * (4000 + 4))
     builder = Builder()
     large = builder.op("TILE", builder.input((1, 4)), [1, 250])

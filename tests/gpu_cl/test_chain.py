@@ -8,9 +8,10 @@ import pytest
 
 import litemux
 from litemux.interpreter import Interpreter
+from litemux.plugin import errands
 from litemux.testing import Builder
 from litemux_gpu_cl import OpenCLOptions
-from litemux_gpu_cl.compiler import source
+from litemux_gpu_cl.compiler import plan, source
 from litemux_gpu_cl.runtime import chain
 from litemux_gpu_cl.runtime.devices import open_session
 
@@ -96,6 +97,24 @@ def test_device_arrays_take_one_launch_and_a_stall_is_made_good(
         for seed, target in enumerate(targets):
             np.testing.assert_array_equal(target.get(), case(seed)[1])
     assert len(executables) == 1
+
+
+def test_a_long_chain_is_cut_into_several_launches(load, monkeypatch, executables):
+    for module in (plan, source):
+        monkeypatch.setattr(module, "LINKS_IN_A_KERNEL", 1)
+    with load() as model:
+        for seed in range(3):
+            np.testing.assert_array_equal(*run_and_expect(model, seed))
+    assert len(executables) == 1
+    assert len(executables[0].plan.chain_kernels) > 2
+
+
+def test_a_large_input_arrives_in_parts_from_several_threads(load, monkeypatch, caplog):
+    monkeypatch.setattr(errands, "_SMALLEST_PART", 5000)
+    with load() as model:
+        for seed in range(20):
+            np.testing.assert_array_equal(*run_and_expect(model, seed))
+    assert "repeated" not in caplog.text
 
 
 def test_staged_inputs_are_read_in_place_and_outlive_the_model(load, monkeypatch):

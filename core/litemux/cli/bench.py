@@ -10,6 +10,7 @@ import typer
 from litemux.cli import options, terminal
 from litemux.cli.lineup import lineup
 from litemux.cli.progress import progress
+from litemux.saving import replacing
 
 if TYPE_CHECKING:
     from litemux import Model
@@ -58,7 +59,8 @@ def bench(
         terminal.show_table(("backend", "median ms", "p90", "p99", "min", "runs", "", "device"), *rows)
         terminal.show_skipped(skipped)
     if chart:
-        _draw(chart, Path(model).name, latencies)
+        with replacing(chart) as unfinished:
+            _draw(unfinished, Path(model).name, latencies)
 
 
 def _run(model: Model, feed: Feed) -> None:

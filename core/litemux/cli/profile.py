@@ -5,6 +5,7 @@ import typer
 
 from litemux.cli import options, terminal
 from litemux.cli.progress import progress
+from litemux.saving import replacing
 
 
 def profile(
@@ -27,4 +28,5 @@ def profile(
     else:
         terminal.show(f"{measured.backend} on {measured.device}", *str(measured).split("\n"))
     if trace:
-        trace.write_text(terminal.to_json(measured.chrome_trace()), encoding="utf-8")
+        with replacing(trace) as unfinished:
+            unfinished.write_text(terminal.to_json(measured.chrome_trace()), encoding="utf-8")

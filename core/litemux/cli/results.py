@@ -15,6 +15,7 @@ from litemux.graph.ir import Array
 from litemux.media.answers import Finding
 from litemux.media.pipeline import Result
 from litemux.report import plain
+from litemux.saving import replacing
 
 Writer = Callable[[Result], object]
 
@@ -87,8 +88,7 @@ def file_writer(path: Path, names: Sequence[str], root: Path | None) -> Iterator
     """
     # An archive's names become file names when it is unpacked.
     keys = distinct([re.sub(r"[^\w.:/-]|^/|^\w:|(?<![^/])\.+(?![^/])", "_", name)[:200] for name in names])
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    worth_keeping = not path.exists()
+    worth_keeping, interrupt = not path.is_file(), None
 
     def write(result: Result) -> None:
         nonlocal worth_keeping
@@ -102,19 +102,19 @@ def file_writer(path: Path, names: Sequence[str], root: Path | None) -> Iterator
         worth_keeping |= not result.error
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with (
-            unfinished.open("wb") as file,
-            zipfile.ZipFile(file, "w") if path.suffix.lower() == ".npz" else nullcontext() as archive,
-        ):
-            yield write
-    except Exception:  # a full disk, for one; what came before Ctrl-C is kept
-        worth_keeping = False
-        raise
-    finally:
-        if worth_keeping:
-            unfinished.replace(path)
-        unfinished.unlink(missing_ok=True)
+    with replacing(path) as unfinished:
+        try:
+            with (
+                unfinished.open("wb") as file,
+                zipfile.ZipFile(file, "w") if path.suffix.lower() == ".npz" else nullcontext() as archive,
+            ):
+                yield write
+        except KeyboardInterrupt as error:  # what came before it is kept
+            interrupt = error
+        if not worth_keeping:
+            unfinished.unlink()
+    if interrupt:
+        raise interrupt
 
 
 def relative(result: Result, root: Path) -> Path:
@@ -130,7 +130,8 @@ def save_drawing(folder: Path, root: Path, note: Callable[[str], None], result: 
         draw(picture, result.answer)
         path = folder / f"{relative(result, root)}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path, compress_level=1, icc_profile=None)
+        with replacing(path) as unfinished:
+            picture.save(unfinished, compress_level=1, icc_profile=None)
     elif not result.error:
         note("--draw needs a picture and classes, detections or a mask: nothing is drawn for the rest")
     return result

@@ -101,7 +101,8 @@ class LiteRTRunner:
         except (RuntimeError, ValueError) as error:
             raise self._blame(error, inputs) from error
         try:
-            return list(map(interpreter.get_tensor, self._outputs))
+            # For a tensor of rank 0, LiteRT returns a numpy scalar.
+            return list(map(np.asarray, map(interpreter.get_tensor, self._outputs)))
         except ValueError:  # LiteRT refuses to read an empty tensor
             return [
                 np.empty(d["shape"], d["dtype"]) if 0 in d["shape"] else interpreter.get_tensor(d["index"])
