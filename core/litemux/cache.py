@@ -104,11 +104,12 @@ class DiskCache:
     @contextmanager
     def lock(self, name: str, timeout: float) -> Iterator[None]:
         """Keep other threads and processes out, where the folder allows it and for no more than `timeout`."""
-        import filelock
-
         with ExitStack() as stack:
             if self.mode == "read_write":
-                with suppress(OSError, NotImplementedError):  # a time-out is an OSError too
+                # A time-out is an OSError. Some versions fail to import once the main thread has ended.
+                with suppress(OSError, RuntimeError):
+                    import filelock
+
                     self._make_dir()
                     stack.enter_context(filelock.FileLock(self.dir / f"{name}.lock", timeout, mode=0o600))
             yield
