@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as tflite
 import litemux
 from litemux.errors import LitemuxError, ModelError
 from litemux.graph import custom_options, limits
-from litemux.graph.ir import Graph, Op
+from litemux.graph.ir import Graph, Op, Tensor, constant
 from litemux.graph.reader import read
 from litemux.testing import Builder, oracle
 
@@ -54,6 +54,22 @@ DAMAGES = {
 def test_damage_is_named(message):
     with pytest.raises(LitemuxError, match=message):
         litemux.load(damaged(DAMAGES[message]), "cpu")
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "second", "output", "message"),
+    [
+        ("RESIZE_NEAREST_NEIGHBOR", (1, 2, 2, 1), np.int32([0, 3]), "uint8", "cannot resize"),
+        ("MATRIX_SET_DIAG", (5, 7), np.uint8([1, 2]), "uint8", "on the diagonals"),
+        ("STABLEHLO_MAXIMUM", (4,), np.uint8([1, 2]), "uint8", "differ in shape"),
+        ("STABLEHLO_MAXIMUM", (2,), np.uint8([1, 2]), "bool", "mixes the types"),
+        ("ASSIGN_VARIABLE", (2,), np.uint8([1, 2]), "uint8", "1 outputs"),
+    ],
+)
+def test_an_op_that_would_crash_litert_is_refused(op, shape, second, output, message):
+    x, y = Tensor("x", shape, np.dtype(np.uint8)), Tensor("y", shape, np.dtype(output))
+    with pytest.raises(ModelError, match=message):
+        litemux.load(Graph([x], [y], [Op(op, [x, constant("second", second)], [y])]).to_tflite(), "cpu")
 
 
 def calling(callee):

@@ -12,6 +12,9 @@ import numpy as np
 from litemux.errors import ModelError
 from litemux.graph.ir import ELEMENTWISE_OPS, Op, Tensor
 
+_STABLEHLO_BINARY = " ".join(
+    f"STABLEHLO_{op}" for op in ["ADD", "MULTIPLY", "MAXIMUM", "MINIMUM", "AND", "SHIFT_LEFT"]
+)
 # Inputs, then outputs. A letter gives the type: T is one type throughout, A is any, and others are in
 # `_TYPES`. Digits are the allowed ranks. "!" forbids an empty tensor, "?" marks an optional one, and "*"
 # any number of them.
@@ -21,7 +24,8 @@ _FORMS = {
     "A123456! > A": "SOFTMAX LOG_SOFTMAX",
     "T1234 > T": "L2_NORMALIZATION",
     "T T > A": "MUL",
-    "T T > T": "MATRIX_SET_DIAG",
+    "T T > T": f"MATRIX_SET_DIAG {_STABLEHLO_BINARY}",
+    "A A >": "ASSIGN_VARIABLE",
     "T T > B": "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
     "B T T > T": "SELECT SELECT_V2",
     "T T* > T": "ADD_N CONCATENATION PACK",
@@ -80,7 +84,7 @@ def _form(op: Op) -> Iterator[str]:
     takes, makes = _FORM_OF[op.type].split(">")
     for side, tensors, form in (("input", op.inputs, takes), ("output", list(op.outputs), makes)):
         slots = form.split()
-        if slots[-1].endswith("*"):
+        if form.rstrip().endswith("*"):
             slots[-1:] = [slots[-1][:-1]] * (len(tensors) - len(slots) + 1)
         if len(tensors) > len(slots):
             yield f"has {len(tensors)} {side}s, but takes at most {len(slots)}"
@@ -192,6 +196,25 @@ def _unpacked_size(op: Op) -> Iterator[str]:
         yield f"cannot unpack {list(x.shape)} into {list(y.shape)}"
 
 
+def _positive_size(op: Op) -> Iterator[str]:
+    if (size := op.value(1)) is not None and size.min() <= 0:
+        yield f"cannot resize to {size.tolist()}"
+
+
+def _diagonal_shape(op: Op) -> Iterator[str]:
+    x, diagonal = op.operands
+    if not (x.dynamic or diagonal.dynamic) and diagonal.shape != (
+        *x.shape[:-2],
+        min(x.shape[-2:], default=-1),
+    ):
+        yield f"cannot put {list(diagonal.shape)} on the diagonals of {list(x.shape)}"
+
+
+def _same_shapes(op: Op) -> Iterator[str]:
+    if len({tensor.shape for tensor in op.operands if not tensor.dynamic}) > 1:
+        yield "does not broadcast, but its inputs differ in shape"
+
+
 def _one_per_split(op: Op) -> Iterator[str]:
     if op.options["num_splits"] != len(op.outputs):
         yield f"has {len(op.outputs)} outputs for {op.options['num_splits']} splits"
@@ -210,6 +233,9 @@ for _check, _ops in {
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
     _unpacked_size: "DENSIFY DEQUANTIZE",
+    _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
+    _diagonal_shape: "MATRIX_SET_DIAG",
+    _same_shapes: _STABLEHLO_BINARY,
     _one_per_split: "SPLIT SPLIT_V",
     _one_per_axis: "SLICE STRIDED_SLICE",
     _offset_slice: "STRIDED_SLICE",
