@@ -24,7 +24,9 @@ def first_load(path: Path) -> tuple[object, ...]:
 
 def main() -> None:
     arguments = harness.parser(__doc__, harness.LATENCY_SUITE).parse_args()
-    harness.print_header("Model", "Chosen", "First load, s", "Trial of `xnnpack`, ms", "Trial of `gpu_cl`, ms")
+    harness.print_header(
+        "Model", "Chosen", "First load, s", "Trial of `xnnpack`, ms", "Trial of `gpu_cl`, ms"
+    )
     for path in map(harness.model_path, arguments.models):
         harness.print_row(f"`{path.stem}`", *harness.in_processes(first_load, [(path,)], jobs=1)[0])
 

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from litemux import arrays
 from litemux.engine import batches
+from litemux.engine.executor import Executor
 from litemux.engine.plan import Plan
 from litemux.engine.pool import item
 from litemux.engine.session import Session
+from litemux.engine.stream import Stream
 from litemux.errors import InputError
 from litemux.graph.ir import Array
 from litemux.source import Source
 from litemux.specs import Outputs, TensorSpec
 
-# What only some calls need is imported by them, as every program's start would pay for it.
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from litemux.engine.executor import Executor
-    from litemux.engine.stream import Stream
     from litemux.profile import Profile
     from litemux.report import Report
 
@@ -43,6 +41,8 @@ class Model:
             self._run = partial(_ask_for_signature, self.signatures)
         elif engine.job.entry.subgraph != entry.subgraph:
             self._run = partial(engine.run_signature, entry)
+        self._executor = Executor(engine, self._run)
+        session.executors.add(self._executor)
 
     @property
     def file(self) -> Source:
@@ -109,8 +109,6 @@ class Model:
 
     def map(self, items: Iterable[Any], latest: bool = False) -> Stream:
         """Run a stream of items in order. With `latest`, only the newest of those that wait is kept."""
-        from litemux.engine.stream import Stream
-
         self._require_ready()
         return Stream(self._executor, self.inputs, self.outputs, items, latest)
 
@@ -188,16 +186,6 @@ class Model:
         self._session.require_open()
         if self._ambiguous:
             _ask_for_signature(self.signatures)
-
-    @cached_property
-    def _executor(self) -> Executor:
-        from litemux.engine.executor import Executor
-
-        # Two threads may get here at once.
-        executor: Executor = vars(self).setdefault("_executor", Executor(self._engine, self._run))
-        self._session.executors.add(executor)
-        self._session.require_open()
-        return executor
 
     def _copies(self, inputs: Sequence[Any]) -> Sequence[Array] | None:
         self._require_ready()

@@ -10,16 +10,18 @@ from pathlib import Path
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path with the same suffix, which takes the place of `path` unless an error comes first."""
-    if path.exists() and not path.is_file():  # a pipe, say
+    target = Path(os.path.realpath(path))
+    is_replaceable = path.is_file() and os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
+    if path.exists() and not is_replaceable:  # a pipe, say
         yield path
         return
-    target = Path(os.path.realpath(path))
     unfinished = target.with_name(f".litemux-{os.urandom(8).hex()}{path.suffix}")
     try:
+        unfinished.touch()
+        if is_replaceable:
+            unfinished.chmod(target.stat().st_mode)
         yield unfinished
         if unfinished.exists():
-            if target.exists():
-                unfinished.chmod(target.stat().st_mode)
             unfinished.replace(target)
     except OSError as error:
         if error.filename == str(unfinished) or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -192,7 +192,7 @@ def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_
     items = [np.int32([index]) for index in range(40)]
     items[9], items[17], items[24] = np.int32([99]), None, "junk"
     model = litemux.load(builder.tflite(gather), BATCHING)
-    list(model.map(items[:1]))  # blocks grow only once one was timed
+    list(model.map(items[:2]))  # blocks grow only once one was timed
     stream, found = model.map(items), []
     for index in range(40):
         try:
@@ -242,6 +242,32 @@ def test_items_of_changing_shapes_keep_their_order_on_a_batching_device(fake, so
     assert [result.index for result in results] == list(range(200))
     for item, result in zip(items, results, strict=True):
         np.testing.assert_array_equal(result[0], -item)
+
+
+@pytest.mark.parametrize("backend", ["xnnpack", BATCHING])
+def test_an_item_that_fails_to_become_an_array_loses_no_other(fake, double, backend):
+    class Truncated:
+        def __array__(self, *_, **__):
+            raise OSError("truncated")
+
+    stream = litemux.load(double, backend).map([frame(1), Truncated(), frame(2)])
+    assert halved(next(stream)) == 1
+    with pytest.raises(OSError, match="truncated"):
+        next(stream)
+    assert list(map(halved, stream)) == [2]
+
+
+def test_the_rows_of_a_failed_batch_arrive_as_they_are_made_and_can_be_cancelled(fake, double, monkeypatch):
+    model = litemux.load(double, BATCHING)
+    runner, turns, before = fake.runners[0], threading.Semaphore(1), set(threading.enumerate())
+    run = runner.run
+    monkeypatch.setattr(runner, "run_batch", None)
+    monkeypatch.setattr(runner, "run", lambda inputs: turns.acquire(timeout=10) and run(inputs))
+    with model.map([frame(value) for value in range(50)]) as stream:
+        assert halved(next(stream)) == 0
+    turns.release(50)
+    assert_threads_end(before)
+    assert runner.calls <= 2
 
 
 def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, double, monkeypatch):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from litemux.engine.executor import Executor
-from litemux.engine.requests import Block, Outcome
+from litemux.engine.executor import Executor, Pace
+from litemux.engine.requests import Block, Outcome, Request
 from litemux.graph.ir import Array
 
 # A list is read in place, so its blocks can be far larger than the batches of copied items. They start
@@ -16,28 +16,29 @@ _MOST_SECONDS = 1.0  # since a block that runs cannot be stopped, and the progra
 
 
 def cut(
-    executor: Executor, fit: Callable[[Any], Outcome], items: Sequence[Any]
-) -> Iterator[tuple[int, Block]]:
+    executor: Executor, pace: Pace, fit: Callable[[Any], Outcome], items: Sequence[Any]
+) -> Iterator[tuple[int, Request]]:
     """Yield each block with the index of its first item."""
     start = 0
     while start < len(items):
         inputs, error = fit(items[start])
         if inputs is None:
-            block = Block((), 0, {0: error})
-        elif _is_rows(items, inputs):
-            rows = items[start : start + _size(executor, inputs, start)]
+            yield start, Request.finished(error)
+            start += 1
+            continue
+        rows = items[start : start + _size(pace, executor.items_per_second, inputs, start)]
+        if _is_rows(items, inputs):
             block = Block([np.reshape(rows, (len(rows), *inputs[0].shape))], len(rows), {})
         else:
-            block = _gather(map(fit, items[start : start + _size(executor, inputs, start)]), inputs)
+            block = _gather(map(fit, rows), inputs)
         yield start, block
         start += block.rows + len(block.gaps)
 
 
-def _size(executor: Executor, inputs: Sequence[Array], served: int) -> int:
-    pace = executor.pace()
+def _size(pace: Pace, items_per_second: float, inputs: Sequence[Array], served: int) -> int:
     most = min(
         _MOST_ITEMS,
-        int(_MOST_SECONDS * executor.items_per_second),
+        int(_MOST_SECONDS * items_per_second),
         _MOST_INPUT_BYTES // (sum(array.nbytes for array in inputs) + 1),
         _MOST_OUTPUT_BYTES // (pace.output_bytes + 1),
     )

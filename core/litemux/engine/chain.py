@@ -52,7 +52,7 @@ class Chain:
             )
         outputs = self._route(columns, partial(_run_step, count))
         for index in self._copied:
-            outputs[index] = [array.copy() for array in outputs[index]]
+            outputs[index] = [array.copy() for (array,) in each_item([outputs[index]])]
         return outputs
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,7 +151,7 @@ class Executor:
             threads = self._threads - {threading.current_thread()}
         for request in waiting:
             if request.start():
-                request.finish(None, ClosedError("the model was closed before this item ran"))
+                request.finish(*_closed())
         for thread in threads:
             thread.join(_CLOSE_SECONDS)
 
@@ -225,13 +226,18 @@ class Executor:
             request.finish(*outcome)
 
     def _serve_block(self, block: Block) -> None:
-        began, rows = time.perf_counter(), block.rows
-        outcomes = self._run_together(block.columns, rows) if rows > 1 else None
-        alone = (self._run_alone(item(block.columns, row)) for row in range(rows) if not block.cancelled)
-        done = outcomes or list(alone)
-        self.items_per_second = rows / (time.perf_counter() - began) or self.items_per_second
+        began, rows, columns = time.perf_counter(), block.rows, block.columns
+        if outcomes := self._run_together(columns, rows):
+            self.items_per_second = rows / (time.perf_counter() - began)
+            self.recycle(block)
+            block.finish_rows(outcomes)
+            return
+        made: SimpleQueue[Outcome] = SimpleQueue()
+        block.finish_rows(made.get() for _ in range(rows))
+        for row in range(rows):
+            dropped = block.cancelled or self.closed
+            made.put(_closed() if dropped else self._run_alone(item(columns, row)))
         self.recycle(block)
-        block.finish_rows(done)
 
     def _run_together(self, columns: Columns, count: int) -> Iterator[Outcome] | None:
         with suppress(Exception):  # they run alone instead, so that an error reaches only its own item
@@ -243,6 +249,10 @@ class Executor:
             return self._run(inputs), None
         except BaseException as error:
             return None, error
+
+
+def _closed() -> Outcome:
+    return None, ClosedError("the model was closed before this item ran")
 
 
 def _after_fork() -> None:

@@ -26,6 +26,13 @@ class Request:
         self.done = threading.Lock()
         self.done.acquire()
 
+    @staticmethod
+    def finished(error: BaseException | None) -> "Request":
+        """For an item that does not run."""
+        request = Request((), copied=False)
+        request.finish(None, error)
+        return request
+
     def start(self) -> bool:
         if self.cancelled:
             self.finish(None)

@@ -2,18 +2,16 @@
 
 import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from litemux.config import Settings
 from litemux.engine import auto
 from litemux.engine.engine import Engine
+from litemux.engine.executor import Executor
 from litemux.engine.job import Job
 from litemux.errors import ClosedError, ConfigError
 from litemux.registry import registry
 from litemux.source import Entry, Source
-
-if TYPE_CHECKING:
-    from litemux.engine.executor import Executor
 
 
 class Session:

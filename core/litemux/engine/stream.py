@@ -14,7 +14,7 @@ from litemux.arrays import fit_all
 from litemux.engine import blocks
 from litemux.engine.executor import Executor
 from litemux.engine.requests import Outcome, Request, Tray
-from litemux.errors import ClosedError, InputError, LitemuxError
+from litemux.errors import ClosedError, LitemuxError
 from litemux.graph.ir import Array
 from litemux.specs import Outputs, TensorSpec
 
@@ -89,10 +89,11 @@ class _Reader:
             self._window = _BLOCKS_AHEAD if self._at_hand else _TRAYS_AHEAD
         self._requests: Iterator[tuple[int, Request]]
         if self._in_blocks and self._at_hand:
-            self._requests = blocks.cut(executor, fit, items)  # type: ignore[arg-type]
+            self._requests = blocks.cut(executor, pace, fit, items)  # type: ignore[arg-type]
         else:
             self._requests = self._requests_for(map(fit, items))
         self._pending: deque[tuple[int, Request]] = deque()
+        self._unpacking: list[tuple[int, Request]] = []  # whose rows may still be running, one by one
         self._newest: tuple[int, Request] | None = None
         self._results: Iterator[tuple[int, Outcome]] = iter(())
         self._lock = threading.RLock()  # a finalizer may stop the reader from any line
@@ -100,16 +101,18 @@ class _Reader:
         self._started = self._ended = self._stopped = False
 
     def take(self) -> tuple[int, Outcome]:
+        result = next(self._results, None) or self._take_from_next_request()
         if self._stopped:
             raise StopIteration
-        return next(self._results, None) or self._take_from_next_request()
+        return result
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            for _, request in self._pending:
+            for _, request in (*self._pending, *self._unpacking):
                 request.cancelled = True
             self._pending.clear()
+            self._unpacking.clear()
             self._newest, self._results, self._requests = None, iter(()), iter(())
             self._changed.notify_all()
 
@@ -135,7 +138,7 @@ class _Reader:
         with self._lock:
             if self._stopped:
                 raise StopIteration
-            self._pending.popleft()
+            self._unpacking = [self._pending.popleft()]
             if self._newest:
                 newest, self._newest = self._newest, None
                 self._launch(*newest)
@@ -160,7 +163,7 @@ class _Reader:
             with self._lock:
                 while self._newest:
                     self._changed.wait(_CLOSE_CHECK_SECONDS)
-                self._pending.append((self._items_read, self._request(None, error)))
+                self._pending.append((self._items_read, Request.finished(error)))
         finally:
             with self._lock:
                 self._ended = not self._executor.closed
@@ -195,9 +198,7 @@ class _Reader:
 
     def _request(self, inputs: Sequence[Array] | None, error: BaseException | None) -> Request:
         if inputs is None:
-            request = Request((), copied=False)
-            request.finish(None, error)
-            return request
+            return Request.finished(error)
         if self._at_hand:
             return Request(inputs, copied=False)
         return (
@@ -222,7 +223,7 @@ def _fit(specs: Sequence[TensorSpec], item: Any) -> Outcome:
     several = isinstance(item, (list, tuple)) and (len(specs) != 1 or _wraps_one_array(item))
     try:
         return fit_all(specs, item if several else (item,)), None
-    except InputError as error:
+    except Exception as error:  # not only ours: a lazy picture may fail as it becomes an array
         return None, error
 
 

@@ -37,10 +37,6 @@ class Errand:
         self._error: BaseException | None = None
         self._result = None
         self._lock = threading.Lock()
-        if _most_helpers():
-            _waiting.put(self)
-            if len(_helpers) < min(_most_helpers(), len(_busy) + _waiting.qsize()):
-                _hire()
 
     def result(self) -> Any:
         self._make()
@@ -58,6 +54,15 @@ class Errand:
                 self._error = error
 
 
+def start(errands: list[Errand], function: Callable[..., Any], *arguments: Any) -> None:
+    """Add a call to the errands, which the caller must `settle` in the end."""
+    errands.append(Errand(function, *arguments))
+    if _most_helpers():
+        _waiting.put(errands[-1])
+        if len(_helpers) < min(_most_helpers(), len(_busy) + _waiting.qsize()):
+            _hire()
+
+
 def settle(errands: Sequence[Errand]) -> None:
     """Drop those that have not begun and wait for the others, so that none outlives an error or Ctrl-C."""
     for errand in errands:
@@ -71,7 +76,8 @@ def settle(errands: Sequence[Errand]) -> None:
 def started(function: Callable[..., Any], calls: Iterable[Sequence[Any]]) -> Iterator[list[Errand]]:
     errands: list[Errand] = []
     try:
-        errands += (Errand(function, *arguments) for arguments in calls)
+        for arguments in calls:
+            start(errands, function, *arguments)
         yield errands
     finally:
         settle(errands)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from litemux.plugin.errands import Errand, settle
+from litemux.plugin import errands
+from litemux.plugin.errands import Errand
 from litemux_gpu_cl.compiler.plan import Plan
 from litemux_gpu_cl.compiler.target import Target
 from litemux_gpu_cl.runtime.executable import Executable
@@ -53,21 +54,20 @@ class Lanes:
             for turn in range(len(chunks) + len(lanes)):
                 lane = turn % len(lanes)
                 if (done := turn - len(lanes)) >= 0:
-                    copies[lane] += _start(lanes[lane].collect(out, chunks[done]), len(chunks) - done)
+                    _start(copies[lane], lanes[lane].collect(out, chunks[done]), len(chunks) - done)
                 if turn < len(chunks):
-                    copies[lane] += _start(lanes[lane].stage(inputs, chunks[turn]), turn + 1)
+                    _start(copies[lane], lanes[lane].stage(inputs, chunks[turn]), turn + 1)
                 if 0 <= (ready := turn - ahead) < len(chunks):
                     _finish(copies[ready % len(lanes)])
                     lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])
             for started in copies:
                 _finish(started)
         finally:
-            settle([copy for started in copies for copy in started])
+            errands.settle([copy for started in copies for copy in started])
 
 
-def _start(copies: Sequence[Copy], from_end: int) -> list[Errand]:
+def _start(started: list[Errand], copies: Sequence[Copy], from_end: int) -> None:
     """The device waits for the copies at either end of a batch, so those are spread over more threads."""
-    started = []
     for target, source in copies:
         if target.nbytes < SMALLEST_PIECE // 2:
             copy_items(target, source)
@@ -75,8 +75,7 @@ def _start(copies: Sequence[Copy], from_end: int) -> list[Errand]:
         piece_bytes = min(max(from_end * target.nbytes // MOST_THREADS, SMALLEST_PIECE), LARGEST_PIECE)
         step = -(-len(target) // -(-target.nbytes // piece_bytes))
         for at in range(0, len(target), step):
-            started.append(Errand(copy_items, target[at : at + step], source[at : at + step]))
-    return started
+            errands.start(started, copy_items, target[at : at + step], source[at : at + step])
 
 
 def _finish(copies: list[Errand]) -> None:
