@@ -39,7 +39,7 @@ def with_processes(path: Path, seconds: float) -> float:
 def ways(model: litemux.Model, batch: Array, few: int) -> dict[str, tuple[int, Callable[[], object]]]:
     """Each way with its count of items, for a model with one input. The slower ways take only a `few`."""
     listed = list(batch)
-    items = listed[:few]
+    items, buffer = listed[:few], np.empty_like(batch[0])
 
     def with_threads() -> None:
         with ThreadPoolExecutor(THREADS) as threads:
@@ -65,6 +65,7 @@ def ways(model: litemux.Model, batch: Array, few: int) -> dict[str, tuple[int, C
         "`submit`": (few, lambda: [future.result() for future in list(map(model.submit, items))]),
         "`run_async`": (few, lambda: asyncio.run(gathered())),
         "8 threads": (few, with_threads),
+        "Only copying": (few, lambda: [np.copyto(buffer, item) for item in items]),
     }
 
 
