@@ -3,7 +3,10 @@
 NVIDIA's compiler takes one program at a time in a process, so further ones go to helper processes.
 """
 
+import errno
 import logging
+import os
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,7 +16,7 @@ from typing import Any, TypeVar
 
 import pyopencl as cl
 
-from litemux.plugin import LitemuxError
+from litemux.plugin import CompileError, LitemuxError
 from litemux.plugin.cpus import cpu_count
 from litemux.plugin.worker import Worker
 from litemux_gpu_cl.options import OpenCLOptions
@@ -26,6 +29,7 @@ MOST_PROGRAMS = 4
 # With fewer ops than this to build, a helper takes longer to start than it saves.
 OPS_FOR_A_PROGRAM = 15
 START_SECONDS, BUILD_SECONDS = 30.0, 600.0
+SCRATCH_BYTES = 64 * 1024
 
 
 class Compilers:
@@ -39,6 +43,8 @@ class Compilers:
 
     def build(self, codes: Sequence[str | bytes]) -> list[cl.Program]:
         """Build sources, or load binaries of them."""
+        if any(isinstance(code, str) for code in codes):
+            _require_scratch_room()
         pairs = zip_longest(codes, [None, *self._helpers][: len(codes)])
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             builds = [_in_background(self._build, *pair) for pair in pairs]
@@ -70,6 +76,19 @@ class _Helper:
 
     def build(self, source: str) -> bytes:
         return binary(Compilers(self._session).build([source])[0], self._session.device)
+
+
+def _require_scratch_room() -> None:
+    """NVIDIA's compiler writes a small temporary file, and silently ends the process if the disk is full."""
+    folder = os.environ.get("TMPDIR") or ("/tmp" if os.name == "posix" else None)
+    try:
+        with tempfile.TemporaryFile(dir=folder) as scratch:
+            scratch.write(bytes(SCRATCH_BYTES))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise CompileError(
+                f"the driver's compiler needs room in {folder}: {error.strerror}. Make some, or set TMPDIR."
+            ) from error
 
 
 def binary(program: cl.Program, device: cl.Device) -> bytes:
