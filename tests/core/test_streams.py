@@ -9,7 +9,7 @@ import pytest
 
 import litemux
 from litemux import ClosedError, InputError
-from litemux.engine import blocks, chain, executor
+from litemux.engine import blocks, chain, pace
 from litemux.testing import Builder
 
 BATCHING = {"name": "fake", "batching": True}
@@ -182,7 +182,7 @@ def test_an_interrupt_stops_a_stream_and_spares_the_model(fake, double):
 
 
 def test_a_list_reaches_a_batching_device_in_blocks_and_errors_still_find_their_item(fake, monkeypatch):
-    monkeypatch.setattr(executor, "_LARGEST_BATCH", 2)
+    monkeypatch.setattr(pace, "_LARGEST_BATCH", 2)
     monkeypatch.setattr(blocks, "_MOST_ITEMS", 8)
     monkeypatch.setattr(blocks, "_MOST_SECONDS", 1e9)
     builder = Builder()
@@ -271,7 +271,7 @@ def test_the_rows_of_a_failed_batch_arrive_as_they_are_made_and_can_be_cancelled
 
 
 def test_blocks_stay_small_on_a_slow_device_as_ctrl_c_must_wait_for_one(fake, double, monkeypatch):
-    monkeypatch.setattr(executor, "_LARGEST_BATCH", 4)
+    monkeypatch.setattr(pace, "_LARGEST_BATCH", 4)
     monkeypatch.setattr(blocks, "_MOST_SECONDS", 1e-9)
     assert len(list(litemux.load(double, BATCHING).map([frame(1)] * 40))) == 40
     assert fake.runners[0].batches == [4] * 10

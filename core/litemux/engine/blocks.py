@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from litemux.engine.executor import Executor, Pace
+from litemux.engine.executor import Executor
+from litemux.engine.pace import Pace
 from litemux.engine.requests import Block, Outcome, Request
 from litemux.graph.ir import Array
 

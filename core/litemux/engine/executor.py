@@ -1,7 +1,6 @@
 """The one executor: threads that take waiting requests to a pool's runners, singly or in batches."""
 
 import itertools
-import math
 import os
 import threading
 import time
@@ -11,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from litemux.engine.engine import Engine
+from litemux.engine.pace import Pace
 from litemux.engine.pool import SMALLEST_BATCH, Columns, each_item, item
 from litemux.engine.requests import Block, FutureRequest, Outcome, Request, Tray
 from litemux.errors import ClosedError
@@ -25,48 +25,10 @@ from litemux.specs import TensorSpec
 
 _IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds none
 _CLOSE_SECONDS = 10
-_BATCH_BYTES = 128 << 20
-_LARGEST_BATCH = 512
 _LINGER_SECONDS, _MOST_LINGERS = 0.0005, 20
 _BACKLOG_TURNS = 32  # with never an idle moment, after which even a short queue is given time to grow
-_SMALLEST_WINDOW = 8
-_FLOPS_WORTH_A_THREAD = 1_000_000
 
 _executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
-
-
-class Pace(NamedTuple):
-    threads: int = 1
-    batches: bool = False
-    output_bytes: int = 0
-
-    @classmethod
-    def of(cls, engine: Engine) -> "Pace":
-        entry = engine.job.entry
-        if engine.job.stateful:
-            return cls()
-        plan = engine.plan(engine.latest.shapes)
-        if plan.pool.batches and entry.inputs:
-            output_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in entry.outputs)
-            return cls(min(2, plan.pool.size), True, output_bytes)
-        fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in entry.inputs)
-        tiny = plan.choice.on_cpu and fixed and entry.flops < _FLOPS_WORTH_A_THREAD
-        return cls(1 if tiny else plan.pool.size)
-
-    @property
-    def serial(self) -> bool:
-        return self.threads == 1 and not self.batches
-
-    def batch(self, inputs: Sequence[Array]) -> int:
-        """How many items like this one to run at once."""
-        if not self.batches:
-            return 1
-        size = self.output_bytes + sum([array.nbytes for array in inputs])
-        return max(1, min(_LARGEST_BATCH, _BATCH_BYTES // (size + 1)))
-
-    def window(self, inputs: Sequence[Array]) -> int:
-        """How many items like this one keep the hardware busy."""
-        return max(2 * self.threads * self.batch(inputs), _SMALLEST_WINDOW)
 
 
 class Executor:

@@ -201,11 +201,9 @@ class _Reader:
             return Request.finished(error)
         if self._at_hand:
             return Request(inputs, copied=False)
-        return (
-            self._executor.tray(inputs)
-            if self._in_blocks
-            else Request(self._executor.copy(inputs), copied=True)
-        )
+        if self._in_blocks:
+            return self._executor.tray(inputs)
+        return Request(self._executor.copy(inputs), copied=True)
 
     def _launch(self, index: int, request: Request) -> None:
         if request.done.locked():
