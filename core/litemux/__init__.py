@@ -18,9 +18,9 @@ from litemux.errors import (
 
 if TYPE_CHECKING:
     from litemux.custom_ops import CustomOp
+    from litemux.inventory import backends
     from litemux.loading import load
     from litemux.model import Model
-    from litemux.registry import backends
     from litemux.report import Report
     from litemux.specs import Outputs, TensorSpec
 
@@ -49,7 +49,7 @@ _HOMES = {
     "Outputs": "specs",
     "Report": "report",
     "TensorSpec": "specs",
-    "backends": "registry",
+    "backends": "inventory",
     "load": "loading",
 }
 

@@ -15,8 +15,8 @@ from litemux.errors import CompileError, DeviceError, InputError, LitemuxError, 
 from litemux.graph.ir import Array, Graph, Op, Tensor
 from litemux.graph.oracle import Gap, model_bounds, model_gaps, oracle
 from litemux.graph.shapes import resolve
+from litemux.inventory import backends as installed_backends
 from litemux.loading import load, open_model
-from litemux.registry import backends as installed_backends
 from litemux.registry import registry
 from litemux.report import Report
 from litemux.testing.trials import Trial, run_trials

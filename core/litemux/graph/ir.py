@@ -6,7 +6,7 @@ import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -231,8 +231,7 @@ class Graph:
         return f"<Graph of {len(self.ops)} ops, {self.digest}>"
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """A named entry point. Its names may come in another order than the graph's inputs and outputs."""
 
     graph: Graph

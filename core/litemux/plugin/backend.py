@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from litemux.graph.ir import Array, Graph, Op
 from litemux.plugin.options import Options
@@ -26,8 +26,7 @@ class Cache(Protocol):
     def put(self, kind: str, key: Sequence[str], value: bytes) -> None: ...
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """What the core lends to `Backend.compile`."""
 
     cache: Cache
