@@ -1,6 +1,5 @@
 """Run a .tflite model on the fastest hardware that gives the right answer."""
 
-import gc
 import importlib
 import logging
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from litemux.errors import (
     ModelError,
     Unavailable,
 )
+from litemux.startup import importing
 
 if TYPE_CHECKING:
     from litemux.custom_ops import CustomOp
@@ -59,17 +59,8 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # Imports make many objects and no garbage, so collecting meanwhile would only cost time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with importing():
         value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    finally:
-        if not gc.get_freeze_count():  # this pair ages them, which spares the next collection their visit
-            gc.freeze()
-            gc.unfreeze()
-        if was_collecting:
-            gc.enable()
     return value
 
 

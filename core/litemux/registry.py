@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 
 from litemux.errors import ConfigError, LitemuxError, Unavailable, unknown
 from litemux.plugin import API_VERSION, Backend, Device, Options
+from litemux.startup import importing
 
 hookspec = pluggy.HookspecMarker("litemux")
 
@@ -116,7 +117,8 @@ class Registry:
 
 @cache
 def registry() -> Registry:
-    return Registry()
+    with importing():
+        return Registry()
 
 
 def probe(backend: Backend, options: Options) -> Sequence[Device]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from litemux.errors import ModelError
 from litemux.graph import limits
+from litemux.startup import prepare_heap
 
 _CONVERT = "Convert it to .tflite first"
 _UNPACK = "Unpack it, and load the .tflite file inside."
@@ -70,6 +71,7 @@ def _read_path(path: Path) -> bytes:
     if stat.S_ISCHR(status.st_mode):
         raise ModelError(f"{path} is a device, not a model")
     limits.FILE_BYTES.check(status.st_size)
+    prepare_heap(status.st_size)
     return path.read_bytes()
 
 

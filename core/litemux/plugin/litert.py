@@ -33,7 +33,6 @@ _RESOLVERS = {
 }
 _FLOPS_PER_THREAD = 10_000_000
 _MOST_THREADS_UNMEASURED = 8
-_HEAP_PER_MODEL_BYTE, _MOST_HEAP_BYTES = 5, 31 << 20  # glibc never keeps a block of 32 MiB
 _redirecting = threading.Lock()
 _greeted: set[str] = set()
 
@@ -66,7 +65,6 @@ class LiteRTRunner:
             "num_threads": num_threads,
             "experimental_delegates": list(delegates),
         }
-        _prepare_heap(_HEAP_PER_MODEL_BYTE * len(model))
         self.reset()
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self._inputs = [detail["index"] for detail in inputs]
@@ -196,15 +194,6 @@ class CpuBackend(Backend):
 
 def _likely_threads(flops: int) -> int:
     return max(1, min(cpu_count(), _MOST_THREADS_UNMEASURED, flops // _FLOPS_PER_THREAD))
-
-
-def _prepare_heap(nbytes: int) -> None:
-    """Page faults are most of LiteRT's load, and numpy asks for huge pages, which have far fewer.
-
-    Once glibc has seen a block freed, it takes the next of that size from its heap, and keeps it there.
-    """
-    for _ in range(2):
-        np.empty(min(nbytes, _MOST_HEAP_BYTES), np.uint8)
 
 
 def _one_line(error: Exception) -> str:
