@@ -168,6 +168,24 @@ def test_channels_are_mixed_before_an_upsampling(resize, options, steps, side):
     assert rewritten(b, mixed, optimize=optimize_for_cpu) == ["CONV_2D", *steps, "CONV_2D", "ADD"]
 
 
+@pytest.mark.parametrize(("kernel", "is_rewritten"), [((2, 3), True), ((3, 3), False)])
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_transposed_convolution_without_overlap_becomes_pointwise(kernel, is_rewritten, bias):
+    b = Builder()
+    inputs = [[2, 8, 15, 3], b.random((3, *kernel, 6)), b.input((2, 4, 5, 6)), *[b.random((3,))] * bias]
+    options = {"stride_h": 2, "stride_w": 3, "padding": "SAME", "fused_activation_function": "RELU"}
+    types = rewritten(b, b.op("TRANSPOSE_CONV", *inputs, **options), optimize=optimize_for_cpu)
+    assert types[0] == ("CONV_2D" if is_rewritten else "TRANSPOSE_CONV")
+
+
+def test_mediapipes_transposed_convolution_becomes_pointwise_unless_the_user_gave_their_own():
+    b, name = Builder(), "Convolution2DTransposeBias"
+    inputs = b.input((1, 4, 6, 6)), b.random((1, 2, 2, 6)), b.random((1,))
+    y = b.op(name, *inputs, stride_h=2, stride_w=2, padding="SAME")
+    assert rewritten(b, y, optimize=optimize_for_cpu)[0] == "CONV_2D"
+    assert rewritten(b, y, optimize=lambda graph: optimize_for_cpu(graph, [name])) == [name]
+
+
 def test_an_output_is_not_copied_from_the_op_that_could_make_it():
     b = Builder()
     x = b.op("TANH", b.input((2, 3)))

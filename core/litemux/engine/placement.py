@@ -21,7 +21,7 @@ def place(job: Job, choice: Choice, shapes: Shapes) -> tuple[Graph, list[Piece],
     if static or choice.rewrite:
         from litemux.graph.rewrites import optimize, optimize_for_cpu
 
-        graph = optimize_for_cpu(graph) if choice.on_cpu else optimize(graph)
+        graph = optimize_for_cpu(graph, job.given_ops) if choice.on_cpu else optimize(graph)
     places = _places(job, choice, graph)
     limits = choice.options if isinstance(choice.options, PartitionOptions) else None
     pieces = partition(graph, places, limits, insist=len(job.settings.backends) == 1)

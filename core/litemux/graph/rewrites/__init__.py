@@ -1,5 +1,7 @@
 """Rewrites that make a static graph cheaper. Quantized results stay identical."""
 
+from collections.abc import Collection
+
 from litemux.graph.ir import Graph
 from litemux.graph.rewrites import folding, phases, simplify, transposes, upsampling
 from litemux.graph.rewrites.engine import Rule, rewrite
@@ -15,10 +17,13 @@ RULES: list[Rule] = [
 SINKING_RULES: list[Rule] = [transposes.sink_transpose, transposes.sink_past_merge, phases.join_phases]
 
 
-def optimize_for_cpu(graph: Graph) -> Graph:
-    """`optimize`, and rules that add steps, by which a GPU would lose."""
+def optimize_for_cpu(graph: Graph, given_ops: Collection[str] = ()) -> Graph:
+    """`optimize`, and rules that add steps, by which a GPU would lose. `given_ops` are the user's own."""
     mixed = rewrite(optimize(graph), [upsampling.mix_before_upsampling])
-    return rewrite(mixed, [upsampling.double_by_joining])
+    doubled = rewrite(mixed, [upsampling.double_by_joining])
+    return rewrite(
+        doubled, [upsampling.mix_then_interleave], {upsampling.MEDIAPIPE_TRANSPOSED}.difference(given_ops)
+    )
 
 
 def optimize(graph: Graph) -> Graph:

@@ -5,7 +5,7 @@ equals its output, or None. It never removes or changes an op: those left withou
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -50,7 +50,8 @@ def merged_sources(*ops: Op) -> tuple[int, ...]:
     return tuple(sorted({source for op in ops for source in op.sources}))
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+def rewrite(graph: Graph, rules: Sequence[Rule], custom_ops: Container[str] = ()) -> Graph:
+    """The rules see no custom ops but those that are named."""
     graph = graph.pruned()
     upstream = Upstream()
     readers = upstream.readers
@@ -61,7 +62,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     waiting = graph.ops[::-1]
     while waiting:
         op = waiting.pop().on(aliases)
-        if not _is_plain(op):
+        if not _is_plain(op) or (op.is_custom and op.type not in custom_ops):
             done.append(op)
             continue
         found = next((result for rule in rules if (result := rule(op, upstream))), None)
@@ -87,7 +88,8 @@ def _without_last_copies(ops: Sequence[Op], graph: Graph) -> list[Op]:
     renamed: dict[Tensor, Tensor] = {}
     kept = []
     for op in ops:
-        if op.type == "RESHAPE" and _is_plain(op) and op.outputs[0] in ends and keeps_encoding(op):
+        is_reshape = op.type == "RESHAPE" and not op.is_custom and _is_plain(op)
+        if is_reshape and op.outputs[0] in ends and keeps_encoding(op):
             source, result = op.operands[0], op.outputs[0]
             if source.shape == result.shape and source.data is None and source not in ends:
                 renamed[source] = result
@@ -99,9 +101,7 @@ def _without_last_copies(ops: Sequence[Op], graph: Graph) -> list[Op]:
 
 def _is_plain(op: Op) -> bool:
     tensors = (*op.operands, *op.outputs)
-    return bool(op.operands) and not (
-        op.is_custom or op.stateful or any(t.dynamic or not t.size for t in tensors)
-    )
+    return bool(op.operands) and not (op.stateful or any(t.dynamic or not t.size for t in tensors))
 
 
 def _release(op: Op, upstream: Upstream) -> None:

@@ -6,9 +6,19 @@ import numpy as np
 
 from litemux.graph.ir import Op, Tensor, constant, reshape
 from litemux.graph.rewrites.engine import ACTIVATION, Upstream, merged_sources
+from litemux.graph.rewrites.transposes import transpose
 
+MEDIAPIPE_TRANSPOSED = "Convolution2DTransposeBias"
 _RESIZES = ("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
 _LEAST_GROWTH, _FEWEST_CHANNELS = 4, 16  # below which the extra sum costs more than is saved
+_CHANNELS_OF_A_TILE = 16  # XNNPACK takes as long for fewer
+_POINTWISE = {
+    "padding": "VALID",
+    "stride_h": 1,
+    "stride_w": 1,
+    "dilation_h_factor": 1,
+    "dilation_w_factor": 1,
+}
 
 
 def mix_before_upsampling(op: Op, upstream: Upstream) -> list[Op] | None:
@@ -69,6 +79,37 @@ def double_by_joining(op: Op, upstream: Upstream) -> list[Op] | None:
         reshape(wide, line, op.sources),
         twice(line, 2, lines),
         reshape(lines, result, op.sources),
+    ]
+
+
+def mix_then_interleave(op: Op, upstream: Upstream) -> list[Op] | None:
+    """A transposed convolution whose windows do not overlap is a pointwise one with more channels."""
+    if op.type not in ("TRANSPOSE_CONV", MEDIAPIPE_TRANSPOSED):
+        return None
+    source, weights, *bias = (
+        op.operands if op.is_custom else [op.operands[2], op.operands[1], *op.operands[3:]]
+    )
+    result = op.outputs[0]
+    if any(t.dtype != np.float32 for t in (source, result, weights, *bias)) or len(source.shape) != 4:
+        return None
+    if weights.data is None or weights.sparse or any(t.data is None for t in bias):
+        return None
+    (batch, height, width, depth), channels = source.shape, result.shape[3]
+    down, across = op.options["stride_h"], op.options["stride_w"]
+    fits = (channels, down, across, depth), (batch, height * down, width * across, channels)
+    if (weights.shape, result.shape) != fits or channels >= _CHANNELS_OF_A_TILE:
+        return None
+    kernels = constant(weights.name, np.moveaxis(weights.data, 0, 2).reshape(-1, 1, 1, depth).copy())
+    offsets = np.tile(np.ravel(bias[0].data if bias else np.zeros(channels, np.float32)), down * across)  # type: ignore[arg-type]
+    lines, run = batch * height, across * channels
+    shapes = (batch, height, width, down * run), (lines, width, down, run), (lines, down, width, run)
+    mixed, cut, moved = (replace(result, shape=shape, index=-1) for shape in shapes)
+    options = _POINTWISE | {ACTIVATION: op.options.get(ACTIVATION, "NONE")}
+    return [
+        Op("CONV_2D", [source, kernels, constant("bias", offsets)], [mixed], options, sources=op.sources),
+        reshape(mixed, cut, op.sources),
+        transpose(cut, [0, 2, 1, 3], moved, op.sources),
+        reshape(moved, result, op.sources),
     ]
 
 
