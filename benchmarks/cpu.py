@@ -13,8 +13,9 @@ import peers
 
 import litemux
 from litemux.testing import Builder
-from litemux.timing import compare
+from litemux.timing import compare, measure
 
+ROUNDS = 9
 START_UP = """
 import sys, time
 start = time.perf_counter()
@@ -38,13 +39,19 @@ def row(path: Path, seconds: float) -> tuple[float, float]:
         feeds = harness.feeds(model)
         harness.require_right(path, feeds[0], model.run(*feeds[0]))
         calls = {str(count): peers.xnnpack(path, count) for count in (1, *peers.THREAD_COUNTS)}
-        times = compare({**calls, "ours": lambda feed: model.run(*feed)}, feeds, seconds)
+        calls["ours"] = lambda feed: model.run(*feed)
+        rounds = [
+            {name: measure(call, feeds, seconds / ROUNDS).median for name, call in calls.items()}
+            for _ in range(ROUNDS)
+        ]
         report = model.report
-    ours, default, best = times["ours"].median, times["1"].median, min(times[c].median for c in calls)
+    # A virtual machine's speed can change in mid-run, so only neighbouring turns are compared.
+    gains = {name: statistics.median(turns[name] / turns["ours"] for turns in rounds) for name in calls}
+    best = min((name for name in calls if name != "ours"), key=gains.__getitem__)
+    times = [1e3 * statistics.median(turns[name] for turns in rounds) for name in ("1", best, "ours")]
     choice = f"{report.backend}, {report.options.get('num_threads')}{', rewritten' * report.rewritten}"
-    cells = default * 1e3, best * 1e3, ours * 1e3, default / ours, best / ours, first_load, start_up(path)
-    harness.print_row(f"`{path.stem}`", choice, *cells)
-    return default / ours, best / ours
+    harness.print_row(f"`{path.stem}`", choice, *times, gains["1"], gains[best], first_load, start_up(path))
+    return gains["1"], gains[best]
 
 
 def overhead(path: Path, seconds: float) -> float:
@@ -58,7 +65,7 @@ def overhead(path: Path, seconds: float) -> float:
 
 def main(scratch: Path) -> None:
     parser = harness.parser(__doc__, harness.LATENCY_SUITE)
-    parser.set_defaults(seconds=1.5)  # each turn must outlast the spinning of the last one's idle threads
+    parser.set_defaults(seconds=2.7)  # each turn must outlast the spinning of the last one's idle threads
     arguments = parser.parse_args()
     harness.print_header(
         *("Model", "Chosen, threads", "Stock default, ms", "Stock at its best, ms", "litemux, ms"),
