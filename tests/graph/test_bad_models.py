@@ -63,6 +63,7 @@ def test_damage_is_named(message):
         ("MATRIX_SET_DIAG", (5, 7), np.uint8([1, 2]), "uint8", "on the diagonals"),
         ("STABLEHLO_MAXIMUM", (4,), np.uint8([1, 2]), "uint8", "differ in shape"),
         ("STABLEHLO_MAXIMUM", (2,), np.uint8([1, 2]), "bool", "mixes the types"),
+        ("STABLEHLO_GATHER", (2,), np.int32([1]), "uint8", "slice size"),
         ("ASSIGN_VARIABLE", (2,), np.uint8([1, 2]), "uint8", "1 outputs"),
     ],
 )

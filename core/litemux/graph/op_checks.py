@@ -44,7 +44,7 @@ _FORMS = {
     "T > T": "SQUEEZE DENSIFY MATRIX_DIAG",
     "T L! > T": "EXPAND_DIMS",
     "T L1 > T": "TRANSPOSE TILE BROADCAST_TO",
-    "T N > T": "GATHER GATHER_ND",
+    "T N > T": "GATHER GATHER_ND STABLEHLO_GATHER",
     "T N2 T!? > T": "PAD PADV2 MIRROR_PAD",
     "T L1 L1 > T": "SLICE",
     "T L1 L1 L1 > T": "STRIDED_SLICE",
@@ -210,6 +210,18 @@ def _diagonal_shape(op: Op) -> Iterator[str]:
         yield f"cannot put {list(diagonal.shape)} on the diagonals of {list(x.shape)}"
 
 
+def _diagonal_type(op: Op) -> Iterator[str]:
+    """LiteRT takes any other type for float32."""
+    if (dtype := op.operands[0].dtype).name not in ("float32", "uint8", *_TYPES["N"]):
+        yield f"cannot take {dtype}"
+
+
+def _slice_for_each_axis(op: Op) -> Iterator[str]:
+    x = op.operands[0]
+    if not op.options["slice_sizes"] or (not x.dynamic and len(op.options["slice_sizes"]) != len(x.shape)):
+        yield "needs a slice size for each axis"
+
+
 def _same_shapes(op: Op) -> Iterator[str]:
     if len({tensor.shape for tensor in op.operands if not tensor.dynamic}) > 1:
         yield "does not broadcast, but its inputs differ in shape"
@@ -235,6 +247,8 @@ for _check, _ops in {
     _unpacked_size: "DENSIFY DEQUANTIZE",
     _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     _diagonal_shape: "MATRIX_SET_DIAG",
+    _diagonal_type: "MATRIX_DIAG MATRIX_SET_DIAG",
+    _slice_for_each_axis: "STABLEHLO_GATHER",
     _same_shapes: _STABLEHLO_BINARY,
     _one_per_split: "SPLIT SPLIT_V",
     _one_per_axis: "SLICE STRIDED_SLICE",
