@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -52,6 +53,7 @@ class Double:
 @pytest.fixture
 def double(double_library, tmp_path_factory, monkeypatch):
     """The double is the system's libedgetpu for every worker, with one USB device plugged in."""
+    gc.collect()  # a traceback may hold an earlier test's model, whose worker this test would then share
     folder = tmp_path_factory.mktemp("double")
     monkeypatch.setenv("DOUBLE_DIR", str(folder))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(double_library.parent), prepend=os.pathsep)
