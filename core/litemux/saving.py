@@ -11,8 +11,10 @@ from pathlib import Path
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path with the same suffix, which takes the place of `path` unless an error comes first."""
     target = Path(os.path.realpath(path))
-    is_replaceable = path.is_file() and os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
-    if path.exists() and not is_replaceable:  # a pipe, say
+    is_replaceable = path.is_file() and os.access(target, os.W_OK)
+    if (
+        path.exists() and not is_replaceable
+    ):  # a pipe, or a read-only file, which then refuses the write itself
         yield path
         return
     unfinished = target.with_name(f".litemux-{os.urandom(8).hex()}{path.suffix}")

@@ -176,3 +176,11 @@ def test_a_full_disk_spares_the_file_that_was_there(cli, command, name):
     assert f"{name}: File too large" in done.err
     assert Path(name).read_text() == "earlier"
     assert set(Path().iterdir()) == before
+
+
+def test_a_run_that_fails_spares_an_earlier_output_in_a_read_only_folder(cli, monkeypatch):
+    Path("results.jsonl").write_text("earlier")
+    Path("bad.npy").write_text("junk")
+    monkeypatch.setattr("os.access", lambda path, mode: not Path(path).is_dir())  # root may write anywhere
+    cli("run model.tflite bad.npy --output results.jsonl", status=1)
+    assert Path("results.jsonl").read_text() == "earlier"
