@@ -93,7 +93,7 @@ class _Reader:
         else:
             self._requests = self._requests_for(map(fit, items))
         self._pending: deque[tuple[int, Request]] = deque()
-        self._unpacking: list[tuple[int, Request]] = []  # whose rows may still be running, one by one
+        self._unpacking: Request | None = None  # whose rows may still be running, one by one
         self._newest: tuple[int, Request] | None = None
         self._results: Iterator[tuple[int, Outcome]] = iter(())
         self._lock = threading.RLock()  # a finalizer may stop the reader from any line
@@ -109,11 +109,13 @@ class _Reader:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            for _, request in (*self._pending, *self._unpacking):
+            for _, request in self._pending:
                 request.cancelled = True
+            if self._unpacking:
+                self._unpacking.cancelled = True
             self._pending.clear()
-            self._unpacking.clear()
-            self._newest, self._results, self._requests = None, iter(()), iter(())
+            self._newest = self._unpacking = None
+            self._results, self._requests = iter(()), iter(())
             self._changed.notify_all()
 
     def _take_from_next_request(self) -> tuple[int, Outcome]:
@@ -138,7 +140,7 @@ class _Reader:
         with self._lock:
             if self._stopped:
                 raise StopIteration
-            self._unpacking = [self._pending.popleft()]
+            _, self._unpacking = self._pending.popleft()
             if self._newest:
                 newest, self._newest = self._newest, None
                 self._launch(*newest)

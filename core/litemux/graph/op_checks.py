@@ -203,10 +203,8 @@ def _positive_size(op: Op) -> Iterator[str]:
 
 def _diagonal_shape(op: Op) -> Iterator[str]:
     x, diagonal = op.operands
-    if not (x.dynamic or diagonal.dynamic) and diagonal.shape != (
-        *x.shape[:-2],
-        min(x.shape[-2:], default=-1),
-    ):
+    expected = (*x.shape[:-2], min(x.shape[-2:], default=-1))
+    if not (x.dynamic or diagonal.dynamic) and diagonal.shape != expected:
         yield f"cannot put {list(diagonal.shape)} on the diagonals of {list(x.shape)}"
 
 
@@ -222,8 +220,12 @@ def _slice_for_each_axis(op: Op) -> Iterator[str]:
         yield "needs a slice size for each axis"
 
 
+def _differ_in_shape(tensors: list[Tensor]) -> bool:
+    return len({tensor.shape for tensor in tensors if not tensor.dynamic}) > 1
+
+
 def _same_shapes(op: Op) -> Iterator[str]:
-    if len({tensor.shape for tensor in op.operands if not tensor.dynamic}) > 1:
+    if _differ_in_shape(op.operands):
         yield "does not broadcast, but its inputs differ in shape"
 
 
@@ -233,7 +235,7 @@ def _one_per_split(op: Op) -> Iterator[str]:
 
 
 def _one_per_axis(op: Op) -> Iterator[str]:
-    if len({tensor.shape for tensor in op.operands[1:] if not tensor.dynamic}) > 1:
+    if _differ_in_shape(op.operands[1:]):
         yield "has bounds of different lengths"
 
 
