@@ -177,6 +177,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<litemux.Model {self.file.name!r} on {self._engine.latest.choice.backend.name}>"
 
+    def _begin(self, staged: Array, value: Array) -> bool:
+        """For the drop-in, which sees to it that `staged` does not change until it is run."""
+        return self._engine.call((staged.shape,), Plan.begin, ((staged,), (value,)))
+
     def _fit(self, inputs: Sequence[Any], fit: Callable[..., Any]) -> tuple[list[Any], Any]:
         self._require_ready()
         fitted = list(map(fit, self.inputs, arrays.in_order(self.inputs, inputs)))

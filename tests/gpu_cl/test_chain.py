@@ -149,3 +149,43 @@ def test_the_drop_in_hands_over_an_output_and_can_still_tell_it_again(data, gpu,
     np.testing.assert_array_equal(interpreter.get_tensor(first), case(6)[0])
     interpreter.invoke()
     np.testing.assert_array_equal(interpreter.get_tensor(last), case(6)[1])
+
+
+def drop_in(data, backend):
+    """An interpreter that has run often enough to stage its input, and the indices of its two ends."""
+    interpreter = Interpreter(model_content=data, backend=backend)
+    interpreter.allocate_tensors()
+    for _ in range(3):
+        interpreter.invoke()
+    return (
+        interpreter,
+        interpreter.get_input_details()[0]["index"],
+        interpreter.get_output_details()[0]["index"],
+    )
+
+
+def test_set_tensor_starts_the_run_that_invoke_waits_for(data, gpu, monkeypatch):
+    (one, first, last), (other, _, _) = drop_in(data, gpu()), drop_in(data, gpu())
+    for seed in range(4):
+        x, expected = case(seed)
+        one.set_tensor(first, case(9)[0])
+        one.set_tensor(first, np.asfortranarray(x) if seed % 2 else x)
+        other.set_tensor(first, x.astype(">f4"))
+        x[...] = 0
+        with monkeypatch.context() as patch:
+            patch.delattr(chain.Chain, "_launch")
+            for interpreter in (one, other):
+                interpreter.invoke()
+                np.testing.assert_array_equal(interpreter.get_tensor(last), expected)
+
+
+@pytest.mark.parametrize("view_comes_first", [False, True])
+def test_an_input_that_changes_after_set_tensor_is_run_as_it_then_is(data, gpu, view_comes_first):
+    interpreter, first, last = drop_in(data, gpu())
+    for seed in range(3):
+        view = interpreter.tensor(first)() if view_comes_first else None
+        interpreter.set_tensor(first, case(9)[0])
+        (view if view_comes_first else interpreter.tensor(first)())[...] = case(seed)[0]
+        del view
+        interpreter.invoke()
+        np.testing.assert_array_equal(interpreter.get_tensor(last), case(seed)[1])

@@ -75,6 +75,7 @@ class Plan:
         else:
             self.pool = Pool(partial(Chain, self.layout), self.pools, [None], limit)
             self.pool.batches = any(pool.batches for pool in self.pools)
+        self._stages = bool(self.shapes) and not job.stateful and isinstance(self.pool.first, Staging)
         return self
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -88,10 +89,10 @@ class Plan:
         return dict(self.pool.call(lambda runner, _: runner.run_signature(*call)))
 
     def staged_inputs(self, _: None) -> Sequence[Array] | None:
-        if self.job.stateful or not self.shapes or not isinstance(self.pool.first, Staging):
-            return None
-        arrays: Sequence[Array] | None = self.pool.call(lambda runner, _: runner.staged_inputs())
-        return arrays
+        return self.pool.call(lambda runner, _: runner.staged_inputs()) if self._stages else None
+
+    def begin(self, arrays: tuple[Sequence[Array], Sequence[Array]]) -> bool:
+        return self._stages and self.pool.call(lambda runner, _: runner.begin(*arrays))
 
     def reset(self) -> bool:
         """Clear the state, if every runner that has some can do so."""

@@ -38,6 +38,7 @@ class Subgraph:
         self._shapes: dict[int, Shape] = {tensor.index: tensor.shape for tensor in graph.inputs}
         self._values: dict[int, Array] = {}
         self._runs = 0
+        self._can_begin = self._has_begun = False
         self._handover: Handover | None = None
         self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -92,7 +93,7 @@ class Subgraph:
         if self._values:  # resized
             self.reset()
         self._values = {index: _blank(self.tensors[index], self._shapes[index]) for index in self._inputs}
-        self._model, self._runs, self._handover = model, 0, None
+        self._model, self._runs, self._handover, self._can_begin = model, 0, None, False
 
     def reset(self) -> None:
         """As in LiteRT, a model whose state is all in resource variables keeps it."""
@@ -113,6 +114,11 @@ class Subgraph:
             )
         if self._handover:
             target = self._values[index] = self._handover.writable(target)
+        # A device starts on its only input at once, as in `run`, unless a view could still change that.
+        if self._can_begin and self._model and not self._lent:
+            self._has_begun = True
+            if self._model._begin(target, np.asarray(array, target.dtype, "C")):
+                return
         errands.copy(target, array)
 
     def get(self, index: int) -> Array:
@@ -144,6 +150,8 @@ class Subgraph:
 
     def lend(self, index: int) -> Array:
         self._keep_outputs()
+        if self._has_begun and index in self._inputs:  # the run that has begun must not pass for the next
+            self._values[index], self._can_begin, self._has_begun = self.get(index).copy(), False, False
         # Slices of such a view keep the view itself alive, where those of a plain one refer to its base.
         view: Array = as_strided(self.get(index))
         self._lent[id(view)] = view
@@ -159,7 +167,7 @@ class Subgraph:
         except ValueError as error:
             raise InterpreterError(str(error)) from error
         self._values.update(zip(self._outputs, outputs, strict=True))
-        self._runs += 1
+        self._runs, self._has_begun = self._runs + 1, False
         if self._handover:
             self._handover.last_input = inputs[0]
         elif self._runs == _RUNS_BEFORE_STAGING:
@@ -174,6 +182,7 @@ class Subgraph:
         for index, target, array in zip(self._inputs, staged, inputs, strict=True):
             target[...] = array
             self._values[index] = target
+        self._can_begin = len(inputs) == 1
         if len(inputs) == 1 and (spare := model.staged_inputs()):
             shapes = {index: self._values[index].shape for index in self._outputs}
             self._handover = Handover(staged[0], spare[0], shapes)

@@ -47,6 +47,12 @@ class Staging(Protocol):
     def staged_inputs(self) -> Sequence[Array] | None:
         """Return new arrays, one for each input, that `run` reads where they are. None if it has none."""
 
+    def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
+        """Copy `inputs` to those arrays and start on them, or return False and do neither.
+
+        If the next call is `run(staged)`, the arrays have not changed, and it only has to wait.
+        """
+
 
 @runtime_checkable
 class Resettable(Protocol):

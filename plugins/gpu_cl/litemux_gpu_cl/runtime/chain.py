@@ -1,5 +1,6 @@
 """Runs a whole model in one launch, whose work-groups wait for each other between the steps."""
 
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -70,8 +71,12 @@ class _Turns:
 
 
 class _Staged(NamedTuple):
-    inbox: HostBlock
+    inbox: Inbox
     arrays: list[weakref.ref[Array]]
+
+
+# A launch's inbox and outbox, and its outputs: in that outbox if it is lent, or else arrays to copy them to.
+_Launch = tuple[Inbox, HostBlock, list[Array]]
 
 
 class Chain:
@@ -88,12 +93,25 @@ class Chain:
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
         self._loans: list[HostBlock] = []
         self._staged: dict[int, _Staged] = {}  # by the identity of the first input
+        self._begun: _Launch | None = None
         self._turns = _Turns(executable, queue, self._arena)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        loan = self._free_loan() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
-        outputs = self._launch(inputs, loan)
-        if not loan:
+        staged = self._staged_inbox(inputs) if self._staged else None
+        launch, self._begun = self._begun, None
+        if not (launch and launch[0] is staged):
+            launch = self._launch(staged, None) if staged else self._launch(self._inbox, inputs)
+        inbox, outbox, outputs = launch
+        try:
+            self._queue.finish()
+            if outbox.words[STALL_WORD] or inbox.block.words[STALL_WORD]:
+                raise Stalled
+        except BaseException:
+            self._recover(inbox, outbox)
+            raise
+        if (turnstile := self._session.turnstile).unfinished is self._queue:
+            turnstile.unfinished = None
+        if outbox is self._outbox:
             for output, written in zip(outputs, self._outputs, strict=True):
                 errands.copy(output, written)
         if faults := len(self.plan.faults):
@@ -103,13 +121,19 @@ class Chain:
 
     def staged_inputs(self) -> list[Array]:
         """Return arrays that lie in an inbox of their own, so that `run` need not copy them."""
-        inbox = self._new_box(self.plan.inbox_bytes)
-        inbox.words[0] = ALL_ARRIVED
-        memory = inbox.lend()
+        inbox = Inbox(self.plan, self._new_box(self.plan.inbox_bytes))
+        inbox.block.words[0] = ALL_ARRIVED
+        memory = inbox.block.lend()
         arrays = [slot.view(memory) for slot in self.plan.inputs]
         self._staged[id(arrays[0])] = _Staged(inbox, list(map(weakref.ref, arrays)))
         weakref.finalize(arrays[0], self._staged.pop, id(arrays[0])).atexit = False
         return arrays
+
+    def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
+        self._begun = None
+        if inbox := self._staged_inbox(staged):
+            self._begun = self._launch(inbox, inputs)
+        return inbox is not None
 
     def measure(self, inputs: Sequence[Array], runs: int) -> tuple[list[Array], Array]:
         """Return the outputs and each step's median seconds after the level before. This is its last use."""
@@ -125,40 +149,45 @@ class Chain:
         ends = np.stack([stamps[:, levels == level].max(1, initial=0) for level in range(-1, levels[-1])], 1)
         return outputs, np.median((stamps[:, 1:] - ends[:, levels[1:]]).view(np.int32), 0) * 1e-9
 
-    def _launch(self, inputs: Sequence[Array], loan: HostBlock | None) -> list[Array]:
-        """Return the outputs in `loan`, or else arrays to copy them to."""
-        queue, turns, staged = self._queue, self._turns, self._staged_inbox(inputs)
-        inbox, outbox = staged or self._inbox.block, loan or self._outbox
-        self._inbox.block.words[0] = 0
-        with self._session.chain_lock:
+    def _launch(self, inbox: Inbox, inputs: Sequence[Array] | None) -> _Launch:
+        """Start a run, and copy any `inputs` to the inbox meanwhile."""
+        loan = self._free_loan() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
+        queue, turns, turnstile = self._queue, self._turns, self._session.turnstile
+        outbox = loan or self._outbox
+        with turnstile.lock:
+            if unfinished := turnstile.unfinished:
+                turnstile.unfinished = None
+                unfinished.finish()
             try:
-                first, *others = turns.take(inbox.buffer, outbox.buffer)
+                turnstile.unfinished = queue
+                first, *others = turns.take(inbox.block.buffer, outbox.buffer)
+                if inputs is not None:
+                    inbox.block.words[0] = 0
                 cl.enqueue_nd_range_kernel(queue, first, *turns.sizes)
-                if not staged:
+                if inputs is not None:
                     queue.flush()
-                    self._inbox.fill(inputs)
+                    inbox.fill(inputs)
                 for kernel in others:
                     cl.enqueue_nd_range_kernel(queue, kernel, *turns.sizes)
-                # From here on the host would only wait, so it does all that needs no result.
-                if loan:
-                    memory = loan.lend()
-                    outputs = [slot.view(memory) for slot in self.plan.outputs]
-                else:
-                    outputs = list(map(np.empty_like, self._outputs))
-                queue.finish()
-                if outbox.words[STALL_WORD] or inbox.words[STALL_WORD]:
-                    raise Stalled
             except BaseException:
-                inbox.words[0] = ALL_ARRIVED
-                turns.close_gates()
-                queue.finish()
-                outbox.words[STALL_WORD] = inbox.words[STALL_WORD] = 0
+                self._recover(inbox, outbox)
                 raise
-        return outputs
+        # From here on the host would only wait, so it does all that needs no result.
+        if not loan:
+            return inbox, outbox, list(map(np.empty_like, self._outputs))
+        memory = loan.lend()
+        return inbox, outbox, [slot.view(memory) for slot in self.plan.outputs]
 
-    def _staged_inbox(self, inputs: Sequence[Array]) -> HostBlock | None:
-        staged = self._staged.get(id(inputs[0])) if self._staged else None
-        if staged and all(known() is array for known, array in zip(staged.arrays, inputs, strict=True)):
+    def _recover(self, inbox: Inbox, outbox: HostBlock) -> None:
+        inbox.block.words[0] = ALL_ARRIVED
+        self._turns.close_gates()
+        self._queue.finish()
+        outbox.words[STALL_WORD] = inbox.block.words[STALL_WORD] = 0
+
+    def _staged_inbox(self, inputs: Sequence[Array]) -> Inbox | None:
+        if not (staged := self._staged.get(id(inputs[0]))):
+            return None
+        if len(inputs) == 1 or all(map(operator.is_, inputs, map(operator.call, staged.arrays))):
             return staged.inbox
         return None
 

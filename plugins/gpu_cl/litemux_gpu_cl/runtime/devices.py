@@ -17,14 +17,22 @@ MOST_THREADS, CHAIN_THREADS, MOST_LOCAL_BYTES = 256, 512, 48 * 1024
 _DRIVER_FIX = "install your GPU vendor's OpenCL driver, or pocl-binary-distribution to run OpenCL on the CPU"
 
 
+class Turnstile:
+    """Chains take turns, as two at once could each hold half of the device."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # held to launch one
+        self.unfinished: cl.CommandQueue | None = None  # of the last one, until someone has waited for it
+
+
 class Session:
-    """A device in a context. Chains take turns, as two at once could each hold half of the device."""
+    """A device in a context."""
 
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self.context, self.device = context, device
         name_unknown_processor(device)
         self.target = target_of(device)
-        self.chain_lock = _chain_lock(device)
+        self.turnstile = _turnstile(device)
         self.model_name = f"{device.platform.name}: {device.name}"
         self.driver = f"{device.platform.version} {device.driver_version}"
 
@@ -126,5 +134,5 @@ def _own_context(device: cl.Device) -> cl.Context:
 
 
 @cache
-def _chain_lock(device: cl.Device) -> threading.Lock:
-    return threading.Lock()
+def _turnstile(device: cl.Device) -> Turnstile:
+    return Turnstile()

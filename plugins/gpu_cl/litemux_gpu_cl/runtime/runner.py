@@ -65,6 +65,12 @@ class OpenCLRunner:
         with raising(DeviceError, "pinning memory"):
             return self._single.staged_inputs() if isinstance(self._single, Chain) else None
 
+    def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
+        try:
+            return isinstance(self._single, Chain) and self._single.begin(staged, inputs)
+        except cl.Error as error:
+            raise translate(error, DeviceError, "running the model") from error
+
     def is_device_array(self, value: object) -> bool:
         return is_device_array(value) and is_readable(value)
 
