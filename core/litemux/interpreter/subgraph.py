@@ -17,6 +17,7 @@ from litemux.model import Model
 from litemux.plugin import errands
 
 _SHAPES_KEPT = 64
+_SMALLEST_HANDOVER = 16 << 10  # bytes: a copy of fewer costs less than a second input in the CPU's cache
 _RUNS_BEFORE_STAGING = 2  # with the same shapes, as pinning memory takes longer than a run
 
 
@@ -183,7 +184,8 @@ class Subgraph:
             target[...] = array
             self._values[index] = target
         self._can_begin = len(inputs) == 1
-        if len(inputs) == 1 and (spare := model.staged_inputs()):
+        is_large = sum(self._values[index].nbytes for index in self._outputs) >= _SMALLEST_HANDOVER
+        if self._can_begin and is_large and (spare := model.staged_inputs()):
             shapes = {index: self._values[index].shape for index in self._outputs}
             self._handover = Handover(staged[0], spare[0], shapes)
 
