@@ -16,10 +16,11 @@ import numpy as np
 
 from litemux.engine.engine import Engine
 from litemux.engine.pace import Pace
+from litemux.engine.plan import Plan
 from litemux.engine.pool import SMALLEST_BATCH, Columns, each_item, item
 from litemux.engine.requests import Block, FutureRequest, Outcome, Request, Tray
-from litemux.errors import ClosedError
-from litemux.graph.ir import Array, Shape
+from litemux.errors import ClosedError, LitemuxError
+from litemux.graph.ir import Array
 from litemux.plugin import errands
 from litemux.specs import TensorSpec
 
@@ -57,13 +58,13 @@ class Executor:
         return pace
 
     def copy(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        copies = self._buffers(inputs, ())
+        copies = self._buffers(inputs, None)
         self._fill(copies, inputs)
         return copies
 
     def tray(self, inputs: Sequence[Array]) -> Tray:
         """Start a block with a copy of this item."""
-        tray = Tray(self._buffers(inputs, (self.pace().batch(inputs),)), self._fill)
+        tray = Tray(self._buffers(inputs, self.pace().tray(inputs)), self._fill)
         tray.add(inputs, None)
         return tray
 
@@ -117,12 +118,16 @@ class Executor:
         for thread in threads:
             thread.join(_CLOSE_SECONDS)
 
-    def _buffers(self, inputs: Sequence[Array], lead: Shape) -> Sequence[Array]:
-        layout = [(lead + array.shape, array.dtype) for array in inputs]
+    def _buffers(self, inputs: Sequence[Array], rows: int | None) -> Sequence[Array]:
+        layout = [((rows, *array.shape) if rows else array.shape, array.dtype) for array in inputs]
         with suppress(IndexError):
             spare = self._spare.pop()
             if [(array.shape, array.dtype) for array in spare] == layout:
                 return spare
+        if rows and (shapes := tuple(array.shape for array in inputs)) == self._engine.job.shapes:
+            with suppress(LitemuxError):  # which the items meet again when they run
+                if staged := self._engine.call(shapes, Plan.staged_batch, rows):
+                    return staged
         return [np.empty(shape, dtype) for shape, dtype in layout]
 
     def _fill(self, targets: Sequence[Array], inputs: Sequence[Array]) -> None:

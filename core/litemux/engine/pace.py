@@ -7,7 +7,7 @@ from typing import NamedTuple
 from litemux.engine.engine import Engine
 from litemux.graph.ir import Array
 
-_BATCH_BYTES = 128 << 20
+_BATCH_BYTES, _TRAY_BYTES = 128 << 20, 32 << 20
 _LARGEST_BATCH = 512
 _SMALLEST_WINDOW = 8
 _FLOPS_WORTH_A_THREAD = 1_000_000
@@ -41,6 +41,10 @@ class Pace(NamedTuple):
             return 1
         size = self.output_bytes + sum([array.nbytes for array in inputs])
         return max(1, min(_LARGEST_BATCH, _BATCH_BYTES // (size + 1)))
+
+    def tray(self, inputs: Sequence[Array]) -> int:
+        """How many items like this one to gather in a tray, few of which should stay in the CPU's cache."""
+        return max(1, min(self.batch(inputs), _TRAY_BYTES // (sum([array.nbytes for array in inputs]) + 1)))
 
     def window(self, inputs: Sequence[Array]) -> int:
         """How many items like this one keep the hardware busy."""

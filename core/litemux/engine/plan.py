@@ -91,6 +91,9 @@ class Plan:
     def staged_inputs(self, _: None) -> Sequence[Array] | None:
         return self.pool.call(lambda runner, _: runner.staged_inputs()) if self._stages else None
 
+    def staged_batch(self, items: int) -> Sequence[Array] | None:
+        return self.pool.call(lambda runner, _: runner.staged_batch(items)) if self._stages else None
+
     def begin(self, arrays: tuple[Sequence[Array], Sequence[Array]]) -> bool:
         return self._stages and self.pool.call(lambda runner, _: runner.begin(*arrays))
 

@@ -47,6 +47,9 @@ class Staging(Protocol):
     def staged_inputs(self) -> Sequence[Array] | None:
         """Return new arrays, one for each input, that `run` reads where they are. None if it has none."""
 
+    def staged_batch(self, items: int) -> Sequence[Array] | None:
+        """The same for `run_batch`: stacks of `items`, of which it may be given only the first rows."""
+
     def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
         """Copy `inputs` to those arrays and start on them, or return False and do neither.
 

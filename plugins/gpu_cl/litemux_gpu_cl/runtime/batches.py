@@ -1,18 +1,23 @@
 """Runs large batches in chunks on several queues, so that staging, transfers and kernels overlap."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from litemux.plugin import errands
+from litemux.plugin import Array, errands
 from litemux.plugin.errands import Errand
-from litemux_gpu_cl.compiler.plan import Plan
+from litemux_gpu_cl.compiler.plan import Plan, Slot
 from litemux_gpu_cl.compiler.target import Target
+from litemux_gpu_cl.runtime.devices import Session
 from litemux_gpu_cl.runtime.executable import Executable
+from litemux_gpu_cl.runtime.host_memory import HostBlock, Lender, is_pinned
 from litemux_gpu_cl.runtime.launches import Copy, Launches, copy_items
 
 # One thread copies about a tenth of what the bus carries.
 MOST_LANES, MOST_THREADS, SMALLEST_PIECE, LARGEST_PIECE = 6, 12, 1 << 20, 8 << 20
 MOST_ITEMS, CHUNK_TRANSFER_BYTES, CHUNK_ARENA_BYTES = 1024, 64 << 20, 1 << 30
+MANY_LAUNCHES = 64  # with which the host takes longer to launch a chunk than to copy it, unless it is doubled
 MEMORY_SHARE = 4
 
 
@@ -20,8 +25,28 @@ def chunk_capacity(single: Plan, target: Target) -> int:
     """How many items a batched plan should take: a power of two that keeps memory bounded."""
     arena_bytes = min(CHUNK_ARENA_BYTES, target.buffer_bytes // 2, target.memory_bytes // MEMORY_SHARE // 2)
     transferred = single.inbox_bytes + single.outbox_bytes
-    items = min(MOST_ITEMS, CHUNK_TRANSFER_BYTES // transferred, arena_bytes // single.arena_bytes)
+    transfer_bytes = CHUNK_TRANSFER_BYTES * (2 if len(single.calls) > MANY_LAUNCHES else 1)
+    items = min(MOST_ITEMS, transfer_bytes // transferred, arena_bytes // single.arena_bytes)
     return 1 << max(items.bit_length() - 1, 0)
+
+
+class BatchMemory:
+    """Pinned arrays for the inputs of batches of one size."""
+
+    def __init__(self, session: Session, slots: Sequence[Slot], items: int) -> None:
+        self._slots, self.items = slots, items
+        # The layout is that of one item's inbox, stretched.
+        nbytes = items * (slots[-1].offset + slots[-1].item_bytes - slots[0].offset)
+        self._blocks = Lender(partial(HostBlock, session, session.queue(), nbytes), MOST_LANES)
+
+    def lend(self) -> list[Array] | None:
+        if not (block := self._blocks.free_block()):
+            return None
+        memory, first = block.lend(), self._slots[0].offset
+        return [
+            s.view(memory, self.items)
+            for s in (replace(s, offset=(s.offset - first) * self.items) for s in self._slots)
+        ]
 
 
 class Lanes:
@@ -39,9 +64,9 @@ class Lanes:
         self._lanes: list[Launches] = []
 
     def run(self, inputs: Sequence[Any], out: Sequence[Any], items: int) -> None:
-        capacity = self._executable.plan.items
-        # A small batch goes faster in smaller chunks, which start sooner and overlap.
-        size = min(capacity, max(items // (2 * self._most), capacity // 4, 1))
+        capacity, in_place = self._executable.plan.items, all(map(is_pinned, inputs))
+        # A small batch goes faster in smaller chunks, whose staging starts sooner and overlaps.
+        size = min(capacity, max(items // (2 * self._most), capacity if in_place else capacity // 4, 1))
         chunks = [range(start, min(start + size, items)) for start in range(0, items, size)]
         while len(self._lanes) < min(self._most, len(chunks)):
             self._lanes.append(
@@ -56,7 +81,7 @@ class Lanes:
                 if (done := turn - len(lanes)) >= 0:
                     _start(copies[lane], lanes[lane].collect(out, chunks[done]), len(chunks) - done)
                 if turn < len(chunks):
-                    _start(copies[lane], lanes[lane].stage(inputs, chunks[turn]), turn + 1)
+                    _start(copies[lane], lanes[lane].stage(inputs, chunks[turn], in_place), turn + 1)
                 if 0 <= (ready := turn - ahead) < len(chunks):
                     _finish(copies[ready % len(lanes)])
                     lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])

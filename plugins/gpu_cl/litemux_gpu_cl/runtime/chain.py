@@ -3,6 +3,7 @@
 import operator
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyopencl as cl
 
 from litemux.plugin import Array, errands
 from litemux_gpu_cl.compiler.plan import ALL_ARRIVED, GATE_STRIDE, STALL_WORD
+from litemux_gpu_cl.runtime.devices import Session
 from litemux_gpu_cl.runtime.executable import Executable, clear
-from litemux_gpu_cl.runtime.host_memory import HostBlock
+from litemux_gpu_cl.runtime.host_memory import HostBlock, Lender
 from litemux_gpu_cl.runtime.inbox import Inbox
 from litemux_gpu_cl.runtime.launches import Launches
 
@@ -88,10 +90,10 @@ class Chain:
         self._session = session = executable.session
         self._queue = queue = session.queue()
         self._arena = executable.new_arena(queue)
-        self._inbox = Inbox(plan, self._new_box(plan.inbox_bytes))
-        self._outbox = self._new_box(plan.outbox_bytes)
+        self._inbox = Inbox(plan, _new_box(session, queue, plan.inbox_bytes))
+        self._outbox = _new_box(session, queue, plan.outbox_bytes)
         self._outputs = [slot.view(self._outbox.memory) for slot in plan.outputs]
-        self._loans: list[HostBlock] = []
+        self._loans = Lender(partial(_new_box, session, queue, plan.outbox_bytes), MOST_LOANS)
         self._staged: dict[int, _Staged] = {}  # by the identity of the first input
         self._begun: _Launch | None = None
         self._turns = _Turns(executable, queue, self._arena)
@@ -121,7 +123,7 @@ class Chain:
 
     def staged_inputs(self) -> list[Array]:
         """Return arrays that lie in an inbox of their own, so that `run` need not copy them."""
-        inbox = Inbox(self.plan, self._new_box(self.plan.inbox_bytes))
+        inbox = Inbox(self.plan, _new_box(self._session, self._queue, self.plan.inbox_bytes))
         inbox.block.words[0] = ALL_ARRIVED
         memory = inbox.block.lend()
         arrays = [slot.view(memory) for slot in self.plan.inputs]
@@ -151,7 +153,7 @@ class Chain:
 
     def _launch(self, inbox: Inbox, inputs: Sequence[Array] | None) -> _Launch:
         """Start a run, and copy any `inputs` to the inbox meanwhile."""
-        loan = self._free_loan() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
+        loan = self._loans.free_block() if self.plan.outbox_bytes >= SMALLEST_LOAN else None
         queue, turns, turnstile = self._queue, self._turns, self._session.turnstile
         outbox = loan or self._outbox
         with turnstile.lock:
@@ -191,19 +193,11 @@ class Chain:
             return staged.inbox
         return None
 
-    def _new_box(self, nbytes: int) -> HostBlock:
-        block = HostBlock(self._session, self._queue, nbytes, shared=True)
-        block.memory[:] = 0
-        return block
 
-    def _free_loan(self) -> HostBlock | None:
-        for block in self._loans:
-            if not block.is_lent:
-                return block
-        if len(self._loans) == MOST_LOANS:
-            return None
-        self._loans.append(self._new_box(self.plan.outbox_bytes))
-        return self._loans[-1]
+def _new_box(session: Session, queue: cl.CommandQueue, nbytes: int) -> HostBlock:
+    block = HostBlock(session, queue, nbytes, shared=True)
+    block.memory[:] = 0
+    return block
 
 
 class QueuedChain(Launches):

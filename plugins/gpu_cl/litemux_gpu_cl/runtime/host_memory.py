@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
+from collections.abc import Callable
 from functools import cache
 from typing import Any, cast
 
@@ -43,19 +44,43 @@ class HostBlock:
         """Return the memory as an array. The block counts as lent while that or any view of it lives."""
         loan = np.frombuffer(self.memory.data, np.uint8)
         self._loan = weakref.ref(loan)
+        _loans[id(loan)] = loan
         if self._is_driver_memory:
-            _loans[id(loan)] = loan
+            _shared_with_children[id(loan)] = loan
         return loan
 
 
-# Pinned memory stays shared across a fork, so a child gets private copies in place of the lent pages.
+class Lender:
+    """A few blocks of one size, each of which is used again once no array refers to it."""
+
+    def __init__(self, new_block: Callable[[], HostBlock], most: int) -> None:
+        self._new_block, self._most = new_block, most
+        self._blocks: list[HostBlock] = []
+
+    def free_block(self) -> HostBlock | None:
+        for block in self._blocks:
+            if not block.is_lent:
+                return block
+        if len(self._blocks) == self._most:
+            return None
+        self._blocks.append(self._new_block())
+        return self._blocks[-1]
+
+
+def is_pinned(value: object) -> bool:
+    """Whether this is an array that the device can fetch as it lies."""
+    return isinstance(value, np.ndarray) and id(value.base) in _loans and value.flags.c_contiguous
+
+
 _loans: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+# Pinned memory stays shared across a fork, so a child gets private copies in place of the lent pages.
+_shared_with_children: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 _copies: list[tuple[int, bytes]] = []
 _MAP_FIXED = 0x10
 
 
 def _copy_loans() -> None:
-    for loan in list(_loans.values()):
+    for loan in list(_shared_with_children.values()):
         before = loan.ctypes.data % mmap.PAGESIZE
         start, nbytes = loan.ctypes.data - before, before + loan.nbytes
         _copies.append((start, ctypes.string_at(start, nbytes + -nbytes % mmap.PAGESIZE)))

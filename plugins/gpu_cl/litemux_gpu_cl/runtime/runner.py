@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from litemux.plugin import Array, CompileError, Context, DeviceError, Graph, InputError, Timing
 from litemux_gpu_cl.options import OpenCLOptions
-from litemux_gpu_cl.runtime.batches import Lanes, chunk_capacity
+from litemux_gpu_cl.runtime.batches import BatchMemory, Lanes, chunk_capacity
 from litemux_gpu_cl.runtime.building import Builder
 from litemux_gpu_cl.runtime.chain import Chain, QueuedChain, Stalled
 from litemux_gpu_cl.runtime.device_arrays import is_device_array, is_readable
@@ -29,6 +29,7 @@ class OpenCLRunner:
         self._options = options
         self._output_types = [(tensor.shape, tensor.dtype) for tensor in graph.outputs]
         self._stalls = 0
+        self._batch_memory: BatchMemory | None = None
         self._on_device: dict[bool, Launches] = {}
         with raising(CompileError, "preparing the model"):
             self._session = session = open_session(options)
@@ -64,6 +65,12 @@ class OpenCLRunner:
     def staged_inputs(self) -> Sequence[Array] | None:
         with raising(DeviceError, "pinning memory"):
             return self._single.staged_inputs() if isinstance(self._single, Chain) else None
+
+    def staged_batch(self, items: int) -> Sequence[Array] | None:
+        with raising(DeviceError, "pinning memory"):
+            if not (self._batch_memory and self._batch_memory.items == items):
+                self._batch_memory = BatchMemory(self._session, self.plan.inputs, items)
+            return self._batch_memory.lend()
 
     def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
         try:
