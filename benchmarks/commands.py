@@ -50,6 +50,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="coral_mobilenet_v1_0_25_128_quant", help="a classifier")
     parser.add_argument("--pictures", type=int, default=10_000)
+    parser.add_argument("--backend", default="xnnpack", help="to check and bench; the others use auto")
     arguments = parser.parse_args()
     model = model_path(arguments.model)
     print_header("Command", "Cold cache, s", "Warm cache, s", "Stock LiteRT, s")
@@ -60,7 +61,8 @@ def main():
         )
         commands = {f"`{name}`": [name] for name in ("--help", "backends", "cache", "schema", "demo")}
         commands |= {f"`{name}`": [name, model] for name in ("inspect", "profile")}
-        commands |= {f"`{name} -b xnnpack`": [name, model, "-b", "xnnpack"] for name in ("check", "bench")}
+        for name in ("check", "bench"):
+            commands[f"`{name} -b {arguments.backend}`"] = [name, model, "-b", arguments.backend]
         commands["`run`, one picture"] = ["run", model, one]
         commands[f"`run`, {arguments.pictures:,} pictures"] = ["run", model, many]
         for title, words in commands.items():

@@ -12,6 +12,8 @@ from litemux.plugin import errands
 from litemux.testing import Builder
 from litemux_gpu_cl import OpenCLOptions
 from litemux_gpu_cl.compiler import plan, source
+from litemux_gpu_cl.compiler.choices import LayerChoices
+from litemux_gpu_cl.kernels.matmul import MatmulKernel
 from litemux_gpu_cl.runtime import chain
 from litemux_gpu_cl.runtime.devices import open_session
 
@@ -189,3 +191,15 @@ def test_an_input_that_changes_after_set_tensor_is_run_as_it_then_is(data, gpu, 
         del view
         interpreter.invoke()
         np.testing.assert_array_equal(interpreter.get_tensor(last), case(seed)[1])
+
+
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_step_fetches_its_depthwise_weights_while_it_waits(run_checked, monkeypatch, dtype):
+    steps, real = [], MatmulKernel.render
+    monkeypatch.setattr(MatmulKernel, "render", lambda *both: steps.append(real(*both)) or steps[-1])
+    monkeypatch.setattr(LayerChoices, "_apart", [])
+    b = Builder()
+    y = b.conv(b.depthwise(b.input((1, 9, 10, 22), dtype), 5), 12)
+    run_checked(b, y, bound=1e-5 if dtype == "float32" else 0)
+    assert "finish_marked_copies" in steps[-1].body

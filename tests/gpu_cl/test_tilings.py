@@ -16,6 +16,9 @@ def layers(dtype):
     b = Builder()
     x = b.input((1, 14, 14, 72), dtype)
     outputs = [b.conv(x, 37, 3, 2), b.op("ADD", x, b.conv(b.depthwise(x), 72)), b.op("MEAN", x, [1, 2])]
+    outputs.append(
+        b.depthwise(b.input((1, 5, 6, 780), dtype))
+    )  # so many channels that a tile takes only some
     if dtype == "float32":
         outputs += [b.depthwise(x, 5), b.op("BATCH_MATMUL", x, x, adj_y=True)]
     return b, outputs

@@ -19,6 +19,7 @@ from litemux_gpu_cl.kernels.base import Scope, Step
 
 # Kernels index their buffers with 32-bit integers.
 LARGEST_BUFFER = 2**31 - 1
+FEW_OUTPUTS = 2048  # elements, which cross the bus in pieces sooner than a further step starts
 
 
 class Scheduled(NamedTuple):
@@ -32,9 +33,11 @@ class Assembler:
         target = replace(target, threads=target.chain_threads) if mode.chained else target
         self.target, self.mode, self.lowered = target, mode, lowered
         self.outputs: list[Node] = []
+        read = {operand for node in walk(lowered.outputs) for operand in node.inputs}
         for node in lowered.outputs:
             # A chain's outbox is host memory, which wants whole lines written and nothing read back.
-            needs_copy = mode.chained or not node.inputs or node in self.outputs or node in lowered.arrivals
+            is_far = mode.chained and (node.size > FEW_OUTPUTS or node in read)
+            needs_copy = is_far or not node.inputs or node in self.outputs or node in lowered.arrivals
             self.outputs.append(copy(node) if needs_copy else node)
         pinned = lowered.arrivals if mode.chained else lowered.inputs
         layers = fuse(self.outputs, pinned, mode.items)

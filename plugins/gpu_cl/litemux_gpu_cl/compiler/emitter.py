@@ -128,6 +128,7 @@ class Function:
     items: int
     offsets: dict[tuple[Node, int], str] = field(default_factory=dict)
     names: itertools.count[int] = field(default_factory=itertools.count)
+    at_hand: dict[Node, int] = field(default_factory=dict)  # constants in local memory, by their first word
 
     def offset(self, node: Node, unit_bytes: int) -> str:
         return self.offsets.setdefault((node, unit_bytes), f"offset{len(self.offsets)}")
@@ -183,10 +184,12 @@ class Block:
         """The address of the vector at `flat`, or of vector number `spare` where `checks` fail."""
         buffer, dtype = self.place(node)
         vectors = flat // lanes
-        base = f"(__global {vector_type(STORED_TYPES[dtype], lanes)} *){buffer}"
-        position = (
-            f"{self.function.offset(node, dtype.itemsize * lanes)} + {self.index(vectors - vectors.constant)}"
-        )
+        c_type = vector_type(STORED_TYPES[dtype], lanes)
+        if (word := self.function.at_hand.get(node)) is None:
+            base, start = f"(__global {c_type} *){buffer}", self.function.offset(node, dtype.itemsize * lanes)
+        else:
+            base, start = f"(__local {c_type} *)(scratch + {word})", "0"
+        position = f"{start} + {self.index(vectors - vectors.constant)}"
         if checks:
             chosen = self.let("int", f"{self.test(checks)} ? {position} + {vectors.constant} : {spare}")
             return f"{base} + {chosen}"

@@ -26,11 +26,13 @@ INLINE void copy{{ size }}(__local void *to, const __global void *from) {
 {% endif %}
 }
 {% endfor %}
-INLINE void finish_copies(void) {
+{% for name, instruction in {"mark_copies": "commit_group", "finish_marked_copies": "wait_group 0", "finish_copies": "wait_all"}.items() %}
+INLINE void {{ name }}(void) {
 {% if target.has_tensor_cores %}
-    __asm__ volatile("cp.async.wait_all;" ::: "memory");
+    __asm__ volatile("cp.async.{{ instruction }};" ::: "memory");
 {% endif %}
 }
+{% endfor %}
 
 #define dot_plain(sum, a, b) ((a) * (b) + (sum))
 {% for a, a_type in bytes.items() %}

@@ -13,11 +13,14 @@ from litemux_gpu_cl.kernels.base import (
     Step,
     Tiling,
     Work,
+    ceil_div,
     read_flat,
     render,
     streaming_cycles,
     work_by_pixels,
 )
+
+LINE_BYTES, FEWEST_SPANS = 128, 6
 
 
 class MapKernel:
@@ -41,8 +44,10 @@ class MapKernel:
         threads, lanes, pixels = tiling
         block, stores = self._emit(lanes, pixels)
         units = -(-self.elements // (lanes * pixels))
-        body = render("map.cl", threads=threads, units=units, code=block.code(*stores))
-        return Step("map", self.root, body, list(block.function.offsets), self._grid(tiling))
+        grid, span = self._grid(tiling), self._span(tiling)
+        across = {"span": span, "spans": grid.copies, "channels": span and self.root.shape[-1] // lanes}
+        body = render("map.cl", threads=threads, units=units, code=block.code(*stores), **across)
+        return Step("map", self.root, body, list(block.function.offsets), grid)
 
     @cached_property
     def _works(self) -> dict[tuple[int, int], Work]:
@@ -63,7 +68,30 @@ class MapKernel:
 
     def _grid(self, tiling: Tiling) -> Grid:
         threads, lanes, pixels = tiling
+        if span := self._span(tiling):
+            channels = self.root.shape[-1]
+            return Grid(
+                self.root.size // pixels // channels, threads // span, ceil_div(channels, span * lanes)
+            )
         return Grid(self.root.size // pixels, threads * lanes)
+
+    def _span(self, tiling: Tiling) -> int:
+        """How many threads of a tile share a pixel, or 0 if all take elements in their order.
+
+        With many channels such a tile would hold few pixels, whose windows could share few loads.
+        """
+        threads, lanes, pixels = tiling
+        channels = self.root.shape[-1] if self.root.shape else 1
+        span = LINE_BYTES // (lanes * self.scope.places[self.root].dtype.itemsize)
+        has_windows = self._works[lanes, pixels].loads >= WINDOW_LOADS and self.root.size > channels
+        return (
+            span
+            if has_windows
+            and span < threads
+            and channels % lanes == 0
+            and channels >= FEWEST_SPANS * span * lanes
+            else 0
+        )
 
     def _cycles(self, tiling: Tiling) -> float:
         tiles = self._grid(tiling).tiles(self.scope.mode.items)

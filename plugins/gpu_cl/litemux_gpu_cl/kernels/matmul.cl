@@ -52,6 +52,12 @@ const int row_tile = (uint)tile / {{ column_tiles }}{{ " % " ~ row_tiles if p.gr
 const int group = {{ "(uint)tile / " ~ column_tiles * row_tiles if p.groups > 1 else 0 }};
 {{ multiply.declare() }}
 
+{% for offset, word, vectors in left_weights %}
+#pragma unroll 1
+for (int slot = thread; slot < {{ vectors }}; slot += {{ threads }})
+    copy16((__local uint4 *)(scratch + {{ word }}) + slot, (const __global uint4 *)weights + {{ offset }} + slot);
+{% endfor %}
+{{ "mark_copies();" if left_weights }}
 {% if weights %}
 { // Weights depend on no other step, so they travel while this one waits.
     {{ stage_right(0) }}
@@ -60,6 +66,7 @@ const int group = {{ "(uint)tile / " ~ column_tiles * row_tiles if p.groups > 1 
 {% if early %}
 {{ locate_result("(uint)thread", 0) }}
 {% endif %}
+{{ "finish_marked_copies();" if left_weights }}
 wait_for(gate, expected, mailbox);
 {{ early }}
 

@@ -3,16 +3,27 @@
 Whatever feeds the product is computed while a tile is staged, and whatever follows it at the store.
 """
 
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, Store, vector_type
+from litemux_gpu_cl.compiler.emitter import VECTOR_BYTES, Block, Cursor, Function, Store, vector_type
 from litemux_gpu_cl.compiler.index import ZERO, Index, unflatten, variable
 from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, Constant, Matmul, Node, View
 from litemux_gpu_cl.compiler.plan import Grid
-from litemux_gpu_cl.kernels.base import Scope, Step, Tiling, Work, ceil_div, finish, render, work_by_pixels
+from litemux_gpu_cl.compiler.tensors import UNROLLED_TAPS
+from litemux_gpu_cl.kernels.base import (
+    WINDOW_LOADS,
+    Scope,
+    Step,
+    Tiling,
+    Work,
+    ceil_div,
+    finish,
+    render,
+    work_by_pixels,
+)
 from litemux_gpu_cl.kernels.matmul_cost import ranked_tilings
 from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem
 
@@ -43,6 +54,7 @@ class MatmulKernel:
         self.groups = 1 if self.merges_items else groups * scope.mode.items
         self.rows = rows * scope.mode.items if self.merges_items else rows
         self.result_lanes = 1 if self.columns % 4 else 4
+        self._stagings: dict[tuple[int, int], tuple[Block, list[str]]] = {}
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -53,10 +65,7 @@ class MatmulKernel:
 
     @cached_property
     def problem(self) -> Problem:
-        @cache
-        def staging(unit_words: int, pixels: int) -> tuple[Block, list[str]]:
-            return self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
-
+        staging = self._staging
         narrowest = 4 // self.per_word
         widths = [4, 2, 1][: self.per_word.bit_length()] if Work.of(*staging(narrowest, 1)).loads == 1 else []
         copied_words = next((words for words in widths if staging(words, 1)[1][0].startswith("copy")), 0)
@@ -71,6 +80,7 @@ class MatmulKernel:
             unit_words=unit_words,
             left=work_by_pixels(lambda n: Work.of(*staging(unit_words, n)), self._width if is_large else 1),
             left_is_copied=bool(copied_words),
+            left_weight_words=4 * sum(map(_vectors, self._left_weights)),
             right_is_copied=self.is_packed,
             epilogue=Work.of(epilogue, [store.statement]),
             epilogue_lanes=self.result_lanes,
@@ -82,6 +92,11 @@ class MatmulKernel:
         t, problem, threads = MatmulTiling(*tiling), self.problem, self.scope.target.threads
         function = self.scope.function()
         chunks = ceil_div(self.depth, t.depth)
+        local_words, left_weights = ceil_div(int(t.local_words), 4) * 4, []
+        for node in self._left_weights if t.holds_left_weights(problem, self.scope) else ():
+            function.at_hand[node] = local_words
+            left_weights.append((function.offset(node, VECTOR_BYTES), local_words, _vectors(node)))
+            local_words += 4 * _vectors(node)
         left, left_stores = self._stage_left(function, problem.unit_words, chunks * t.depth, t.pixels)
         lanes = int(t.result_lanes(problem, threads))
         epilogue, store = self._epilogue(function, lanes)
@@ -105,6 +120,7 @@ class MatmulKernel:
             right_zero=self.anchor.right_zero,
             weight_groups=self.anchor.shape[0],
             weights=function.offset(self._pack(t, chunks), 16) if self.is_packed else None,
+            left_weights=left_weights,
             left=left.code(*left_stores),
             left_unroll=t.left_unroll(problem, problem.left[t.pixels].loads),
             right=None if self.is_packed else self._stage_right(function, t, chunks),
@@ -118,7 +134,21 @@ class MatmulKernel:
             grid = Grid(self.anchor.shape[1], t.rows, column_tiles)
         else:
             grid = Grid(self.anchor.shape[0], 1, row_tiles * column_tiles)
-        return Step("matmul", self.root, body, list(function.offsets), grid, int(t.local_words))
+        return Step("matmul", self.root, body, list(function.offsets), grid, local_words)
+
+    def _staging(self, unit_words: int, pixels: int) -> tuple[Block, list[str]]:
+        if (key := (unit_words, pixels)) not in self._stagings:
+            self._stagings[key] = self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
+        return self._stagings[key]
+
+    @cached_property
+    def _left_weights(self) -> list[Node]:
+        """The weights of a fused depthwise convolution, all of which each tile of a chain reads."""
+        block, stores = self._staging(4 // self.per_word, 1)
+        if not self.scope.mode.chained or Work.of(block, stores).loads < WINDOW_LOADS:
+            return []
+        read = dict.fromkeys(node for node, _ in block.function.offsets if isinstance(node, Constant))
+        return [node for node in read if node.size <= UNROLLED_TAPS * self.left.shape[2]]
 
     @property
     def _width(self) -> int:
@@ -189,3 +219,7 @@ class MatmulKernel:
         tiles = words.reshape(groups, -1, t.columns, chunks, t.depth // 4, 4).transpose(0, 1, 3, 5, 4, 2)
         planes = tiles.reshape(-1, t.depth // 4 * t.columns)
         return Constant(np.pad(planes, [(0, 0), (0, t.right_plane - planes.shape[1])]))
+
+
+def _vectors(node: Node) -> int:
+    return -(-node.size * node.dtype.itemsize // VECTOR_BYTES)

@@ -12,6 +12,7 @@ from litemux_gpu_cl.kernels.base import Scope, Work, ceil_div
 
 WARP = 32
 ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 28, 32, 48, 56, 64, 96, 112, 128, 192, 256, 512)
+FULL_WAVES = (1, 2)
 COLUMNS = (4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128)
 # (rows, columns) of one worker: a thread, or a warp on tensor cores.
 THREAD_SHAPES = ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8))
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     unit_words: int
     left: dict[int, Work]
     left_is_copied: bool
+    left_weight_words: int  # that a chain's step can fetch while it waits
     right_is_copied: bool
     epilogue: Work
     epilogue_lanes: int
@@ -84,6 +86,9 @@ class MatmulTiling(NamedTuple):
     def local_words(self) -> Any:
         return np.maximum(self.buffers * self.buffer_words, self.sum_words)
 
+    def holds_left_weights(self, problem: Problem, scope: Scope) -> Any:
+        return self.local_words + problem.left_weight_words + 8 <= scope.target.local_bytes // 4
+
     def result_lanes(self, problem: Problem, threads: int) -> Any:
         """Results are finished four at a time, unless there is a thread for each."""
         return np.where(self.rows * self.columns <= threads, 1, problem.epilogue_lanes)
@@ -103,7 +108,7 @@ def legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
     shapes = THREAD_SHAPES * problem.on_threads + WARP_SHAPES * problem.on_tensor_cores
     whole = {ceil_div(problem.columns, step) * step for step in (4, 8)}
     axes = (
-        [size for size in ROWS if size < 2 * problem.rows or size == 16],
+        [size for size in ROWS if size < 2 * problem.rows or size == 16] + [-waves for waves in FULL_WAVES],
         sorted({size for size in COLUMNS if size < max(whole)} | {size for size in whole if size <= 512}),
         range(len(shapes)),
         range(len(PIPELINES)),
@@ -112,6 +117,12 @@ def legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
     )
     rows, columns, shape, pipeline, idle, pixels = (axis.ravel() for axis in np.meshgrid(*axes))
     worker_rows, worker_columns = np.array(shapes)[shape].T
+    # A negative entry stands for the fewest rows with which the tiles fill the device only that often.
+    row_tiles = np.maximum(
+        -rows * scope.compute_units // (problem.groups * ceil_div(problem.columns, columns)), 1
+    )
+    multiple = np.lcm(worker_rows, pixels)
+    rows = np.where(rows > 0, rows, ceil_div(ceil_div(problem.rows, row_tiles), multiple) * multiple)
     most_depth, buffers = np.array(PIPELINES)[pipeline].T
     budget = scope.target.local_bytes // 4 - 4
     on_tensor_cores = worker_rows >= 16

@@ -80,11 +80,12 @@ class Builder:
 
     def _compile(self, compilers: Compilers, target: Target, mode: Mode) -> tuple[Artifact, Executable]:
         from litemux_gpu_cl.compiler.assembly import Assembler
+        from litemux_gpu_cl.runtime.local_memory import widened
         from litemux_gpu_cl.runtime.tuning import Tuner
 
         started = time.monotonic()
         self._context.progress(f"building kernels for {self._session.device.name}")
-        assembler = Assembler(self._lowered, target, mode)
+        assembler = Assembler(self._lowered, widened(target, mode, compilers), mode)
         short = max(SHORT_RUN_CYCLES, SHORT_LAYER_CYCLES * len(assembler.layers))
         if mode.chained and assembler.cycles() > min(short, MOST_CHAINED_CYCLES):
             return self._compile(compilers, target, replace(mode, chained=False))
