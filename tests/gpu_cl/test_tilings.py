@@ -6,6 +6,7 @@ import pyopencl as cl
 import pytest
 
 from litemux.testing import Builder
+from litemux_gpu_cl.compiler import choices
 from litemux_gpu_cl.compiler.assembly import Assembler
 
 SMALL_MOBILE_GPU = {"compute_units": 4, "threads": 64, "local_bytes": 8192, "buffer_bytes": 1 << 27}
@@ -33,6 +34,7 @@ def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, l
         return {key: rng.choice(list(layer.candidates)) for key, layer in assembler.kinds.items()}
 
     impose(**limits)
+    monkeypatch.setattr(choices, "STEPS_WORTH_PARTING", 0)
     monkeypatch.setattr(Assembler, "first_choices", pick)
     builder, outputs = layers(dtype)
     run_checked(builder, *outputs, bound=1e-5 if dtype == "float32" else 0, single_launch=False)
@@ -40,4 +42,4 @@ def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, l
     assert executable.plan.threads <= limits.get("threads", 256)
     for kernel in (kernel for program in executable.programs for kernel in program.all_kernels()):
         used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, executable.session.device)
-        assert used <= executable.session.target.local_bytes
+        assert used <= limits.get("local_bytes", 100 << 10)

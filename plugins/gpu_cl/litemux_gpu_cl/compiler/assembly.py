@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from litemux.plugin import CompileError
 from litemux_gpu_cl.compiler import memory
-from litemux_gpu_cl.compiler.choices import Choice, LayerChoices, crowding, storage_type
+from litemux_gpu_cl.compiler.choices import Choice, LayerChoices, share_units, storage_type
 from litemux_gpu_cl.compiler.emitter import FILL_BYTES, Place
 from litemux_gpu_cl.compiler.fusion import fuse
 from litemux_gpu_cl.compiler.lowering import Lowered
-from litemux_gpu_cl.compiler.nodes import Constant, Map, Matmul, Node, Reduce, walk
+from litemux_gpu_cl.compiler.nodes import Constant, Node, Reduce, operations, walk
 from litemux_gpu_cl.compiler.plan import Artifact, Call, Plan, Slot
 from litemux_gpu_cl.compiler.source import number_functions, write_programs
 from litemux_gpu_cl.compiler.target import Mode, Target
@@ -48,10 +48,11 @@ class Assembler:
                 "arena", layer.root.dtype if is_exact else storage_type(layer.root, mode)
             )
         self.places = places | {node: Place("mailbox", node.dtype) for node in self.outputs}
-        crowds = crowding(layers) if mode.chained else [1] * len(layers)
+        units = target.compute_units
+        shares = share_units(layers, units) if mode.chained else [units] * len(layers)
         self.layers = [
-            LayerChoices(layer, Scope(target, mode, self.places, max(target.compute_units // crowd, 1)))
-            for layer, crowd in zip(layers, crowds, strict=True)
+            LayerChoices(layer, Scope(target, mode, self.places, share))
+            for layer, share in zip(layers, shares, strict=True)
         ]
         # Like layers share their candidates, their tuning and so their code.
         self.kinds = {layer.key: layer for layer in reversed(self.layers)}
@@ -146,14 +147,11 @@ class Assembler:
         """A step's name, the file's ops in it, and the least bytes and operations that it takes."""
         touched = {node for node, _ in step.offsets}
         fused = walk([step.root], touched - {step.root})
-        flops = sum(2 * n.size * n.inputs[0].shape[2] for n in fused if isinstance(n, Matmul))
-        flops += sum(n.inputs[0].size for n in fused if isinstance(n, Reduce))
-        flops += sum(n.size * n.taps for n in fused if isinstance(n, Map))
         ops = tuple(
             sorted({index for node in fused if not isinstance(node, Constant) for index in node.sources})
         )
         name = f"{step.kind} {'x'.join(map(str, step.root.shape))}"
-        return name, ops, sum(map(self._nbytes, touched)), flops * self.mode.items
+        return name, ops, sum(map(self._nbytes, touched)), sum(map(operations, fused)) * self.mode.items
 
     def _check_limits(self, **needs: int) -> None:
         limit = min(self.target.buffer_bytes, LARGEST_BUFFER)

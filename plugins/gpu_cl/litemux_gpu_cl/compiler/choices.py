@@ -1,6 +1,6 @@
 """The ways in which one layer can be run."""
 
-from collections import ChainMap, Counter
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import xxhash
 
 from litemux_gpu_cl.compiler.emitter import Place
 from litemux_gpu_cl.compiler.fusion import Layer
-from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, DType, Matmul, Node, Reduce, walk
+from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, DType, Matmul, Node, Reduce, operations, walk
 from litemux_gpu_cl.compiler.target import Mode
 from litemux_gpu_cl.kernels.base import Kernel, Scope, Step, Tiling
 from litemux_gpu_cl.kernels.map import MapKernel
@@ -20,7 +20,10 @@ Choice = tuple[Tiling, ...]
 
 # Smaller tensors gain nothing from half storage, and are often statistics that need the range.
 SMALLEST_HALF_TENSOR = 4096
-MOST_CROWDED = 8
+ELEMENT_WORK = 25  # operations that take as long as moving one element
+GRAIN = 4
+# Measured on an H200: a shorter layer never gained from being parted, and the estimates err by these factors.
+STEPS_WORTH_PARTING, PARTED_IN_A_CHAIN, PARTED_AS_LAUNCHES = 5, 0.86, 1.14
 
 
 def storage_type(node: Node, mode: Mode) -> DType:
@@ -28,15 +31,23 @@ def storage_type(node: Node, mode: Mode) -> DType:
     return FLOAT16 if is_halved else node.dtype
 
 
-def crowding(layers: Sequence[Layer]) -> list[int]:
-    """For each layer of a chain, about how many of its size run beside it, itself included."""
+def share_units(layers: Sequence[Layer], compute_units: int) -> list[int]:
+    """Divide a chain's compute units among the layers that run side by side, by their work."""
     levels: dict[Node, int] = {}
-    totals: Counter[int] = Counter()
+    works: dict[int, dict[Node, int]] = defaultdict(dict)
     for layer in layers:
-        read = (operand for node in walk([layer.root], levels) for operand in node.inputs)
-        levels[layer.root] = 1 + max((levels[node] for node in read if node in levels), default=0)
-        totals[levels[layer.root]] += layer.root.size
-    return [min(round(totals[levels[layer.root]] / layer.root.size), MOST_CROWDED) for layer in layers]
+        fused = walk([layer.root], levels)
+        read = {n for node in fused for n in node.inputs if n in levels or not n.inputs}
+        levels[layer.root] = level = 1 + max((levels.get(node, 0) for node in read), default=0)
+        work = ELEMENT_WORK * sum(node.size for node in (layer.root, *read))
+        works[level][layer.root] = work + sum(map(operations, fused))
+    shares: dict[Node, int] = {}
+    for crowd in works.values():
+        # In whole grains, so that like layers still share their code.
+        grain = max(min(GRAIN, compute_units // len(crowd) // 2), 1) if len(crowd) > 1 else 1
+        spare, total = max(compute_units // grain - len(crowd), 0), sum(crowd.values())
+        shares |= {root: grain * (1 + spare * work // total) for root, work in crowd.items()}
+    return [shares[layer.root] for layer in layers]
 
 
 class LayerChoices:
@@ -56,12 +67,13 @@ class LayerChoices:
     def candidates(self) -> dict[Choice, float]:
         """Each legal choice with its estimate, best first."""
         ranked: list[tuple[float, Choice]] = [(cycles, (t,)) for cycles, t in self.fused.candidates()]
-        if self._apart:
+        if ranked[0][0] > STEPS_WORTH_PARTING * self.scope.step_cycles and self._apart:
             operand, product = (kernel.candidates() for kernel in self._apart)
             pairs = [(operand[0], other) for other in product] + [
                 (other, product[0]) for other in operand[1:]
             ]
-            ranked += [(first[0] + second[0], (first[1], second[1])) for first, second in pairs]
+            bias = PARTED_IN_A_CHAIN if self.scope.mode.chained else PARTED_AS_LAUNCHES
+            ranked += [(bias * (first[0] + second[0]), (first[1], second[1])) for first, second in pairs]
         return {choice: cycles for cycles, choice in sorted(ranked)}
 
     def render(self, choice: Choice) -> list[Step]:

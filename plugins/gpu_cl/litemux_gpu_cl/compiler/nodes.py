@@ -97,6 +97,15 @@ class Matmul(Node):
     right_zero: int = 0
 
 
+def operations(node: Node) -> int:
+    """The least arithmetic that a node takes."""
+    if isinstance(node, Matmul):
+        return 2 * node.size * node.inputs[0].shape[2]
+    if isinstance(node, Reduce):
+        return node.inputs[0].size
+    return node.size * node.taps if isinstance(node, Map) else 0
+
+
 def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     """List what `roots` are made from, each node after its inputs, without those in or behind `stop`."""
     order: list[Node] = []
