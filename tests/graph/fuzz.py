@@ -14,6 +14,7 @@ import traceback
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
+from made_up_ops import made_up_op
 
 import litemux
 from litemux import demo
@@ -115,6 +116,10 @@ CHANGES += [change_shape, change_op, change_option]
 def mutant(seed):
     """Return what was done, and the bytes."""
     rng = random.Random(seed)
+    if seed % 8 == 7:
+        with contextlib.suppress(TypeError):  # a value does not fit its field
+            name, graph = made_up_op(rng)
+            return f"making up {name}", graph.to_tflite()
     if rng.random() < 0.1:
         name, (builder, outputs) = "random_graph", random_graph(seed, 4)
     else:

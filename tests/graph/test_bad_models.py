@@ -64,6 +64,8 @@ def test_damage_is_named(message):
         ("STABLEHLO_MAXIMUM", (4,), np.uint8([1, 2]), "uint8", "differ in shape"),
         ("STABLEHLO_MAXIMUM", (2,), np.uint8([1, 2]), "bool", "mixes the types"),
         ("STABLEHLO_GATHER", (2,), np.int32([1]), "uint8", "slice size"),
+        ("STABLEHLO_PAD", (2,), np.uint8([1]), "uint8", "paddings for each axis"),
+        ("READ_VARIABLE", (2,), np.uint8([1]), "uint8", "2 inputs"),
         ("ASSIGN_VARIABLE", (2,), np.uint8([1, 2]), "uint8", "1 outputs"),
     ],
 )
@@ -71,6 +73,46 @@ def test_an_op_that_would_crash_litert_is_refused(op, shape, second, output, mes
     x, y = Tensor("x", shape, np.dtype(np.uint8)), Tensor("y", shape, np.dtype(output))
     with pytest.raises(ModelError, match=message):
         litemux.load(Graph([x], [y], [Op(op, [x, constant("second", second)], [y])]).to_tflite(), "cpu")
+
+
+def test_a_variable_that_changes_its_size_is_kept_from_xnnpack():
+    handle = Tensor("handle", (), np.dtype([("resource", "i4")]))
+    x, y = (Tensor(name, (64,), np.dtype(np.float32)) for name in "xy")
+    ops = [
+        Op("VAR_HANDLE", [], [handle], {"container": b"", "shared_name": b"v"}),
+        Op("ASSIGN_VARIABLE", [handle, constant("one", np.float32([1]))], []),
+        Op("ASSIGN_VARIABLE", [handle, x], []),
+        Op("READ_VARIABLE", [handle], [y]),
+    ]
+    with litemux.load(Graph([x], [y], ops).to_tflite()) as model:
+        np.testing.assert_array_equal(model.run(np.arange(64.0))[0], np.arange(64))
+        assert model.report.backend == "cpu"
+
+
+def test_a_sound_gather_and_scatter_of_stablehlo_pass_their_checks():
+    x, rows, y = (
+        Tensor(name, shape, np.dtype("f"))
+        for name, shape in zip("xry", [(4, 3), (2, 3), (4, 3)], strict=True)
+    )
+    a, b, total = (Tensor(name, (), np.dtype("f")) for name in "abt")
+    at = constant("at", np.int32([[3], [1]]))
+    gather = {
+        "offset_dims": (1,),
+        "collapsed_slice_dims": (0,),
+        "start_index_map": (0,),
+        "slice_sizes": (1, 3),
+    }
+    scatter = {"update_window_dims": (1,), "inserted_window_dims": (0,), "scatter_dims_to_operand_dims": (0,)}
+    scatter["update_computation_subgraph_index"] = Graph(
+        [a, b], [total], [Op("STABLEHLO_ADD", [a, b], [total])]
+    )
+    ops = [
+        Op("STABLEHLO_GATHER", [x, at], [rows], gather | {"index_vector_dim": 1}),
+        Op("STABLEHLO_SCATTER", [x, at, rows], [y], scatter | {"index_vector_dim": 1}),
+    ]
+    values = np.arange(12.0).reshape(4, 3)
+    with litemux.load(Graph([x], [y], ops).to_tflite(), "cpu") as model:
+        np.testing.assert_array_equal(model.run(values)[0], values * [[1], [2], [1], [2]])
 
 
 def calling(callee):

@@ -15,6 +15,7 @@ from litemux.graph.op_checks import check_op
 _UNKNOWN = (0,)  # see `_probe`
 # The operand that states the output's shape outright, if it is a constant without -1.
 _STATED_SHAPE = {"RESHAPE": 1, "BROADCAST_TO": 1, "SLICE": 2}
+_NEEDS_DECLARED_SHAPE = {"STABLEHLO_GATHER", "STABLEHLO_RNG_BIT_GENERATOR"}  # the first only for its rank
 # Ops that LiteRT prepares without a look at their weights' values, which then need not be copied.
 _HEAVY = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "GATHER", "EMBEDDING_LOOKUP"}
 
@@ -102,13 +103,19 @@ def _without_weights(op: Op) -> Op:
     return op.on({tensor: replace(tensor, data=None) for tensor in weights})
 
 
+def _blank(op: Op, output: Tensor) -> Tensor:
+    """Some kernels believe a declared shape, so declare none where they can do without."""
+    if op.type in _NEEDS_DECLARED_SHAPE:
+        return replace(output)
+    return replace(output, shape=_UNKNOWN, shape_signature=(-1,))
+
+
 def _probe(ops: Sequence[Op]) -> bool:
     """Settle the outputs of `ops`, unless one of them depends on values.
 
     LiteRT stops preparing at such an op, so a last op of our own tells whether it came to the end.
     """
-    # Some kernels believe a declared shape, so declare none.
-    blank = {t: replace(t, shape=_UNKNOWN, shape_signature=(-1,)) for op in ops for t in op.outputs}
+    blank = {tensor: _blank(op, tensor) for op in ops for tensor in op.outputs}
     copies = [_without_weights(op.on(blank)) for op in ops]
     start, end = (Tensor("end", shape, np.dtype(np.float32)) for shape in ((1,), _UNKNOWN))
     graph = Graph.of([*copies, Op("NEG", [start], [end])], {end})

@@ -10,61 +10,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from litemux.errors import ModelError
-from litemux.graph.ir import ELEMENTWISE_OPS, Op, Tensor
+from litemux.graph import stablehlo_checks
+from litemux.graph.ir import Op, Tensor
+from litemux.graph.op_forms import COMPARISONS, STABLEHLO_BINARY, form
 
-_STABLEHLO_BINARY = " ".join(
-    f"STABLEHLO_{op}" for op in ["ADD", "MULTIPLY", "MAXIMUM", "MINIMUM", "AND", "SHIFT_LEFT"]
-)
-# Inputs, then outputs. A letter gives the type: T is one type throughout, A is any, and others are in
-# `_TYPES`. Digits are the allowed ranks. "!" forbids an empty tensor, "?" marks an optional one, and "*"
-# any number of them.
-_FORMS = {
-    "A > A": "CAST QUANTIZE DEQUANTIZE COMPLEX_ABS",
-    "A > L": "SHAPE RANK",
-    "A123456! > A": "SOFTMAX LOG_SOFTMAX",
-    "T1234 > T": "L2_NORMALIZATION",
-    "T T > A": "MUL",
-    "T T > T": f"MATRIX_SET_DIAG {_STABLEHLO_BINARY}",
-    "A A >": "ASSIGN_VARIABLE",
-    "T T > B": "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
-    "B T T > T": "SELECT SELECT_V2",
-    "T T* > T": "ADD_N CONCATENATION PACK",
-    "A4 A4 A > A": "CONV_2D DEPTHWISE_CONV_2D",
-    "I1 A4 A4 A? > A": "TRANSPOSE_CONV",
-    "A A2 A? > A A?": "FULLY_CONNECTED",
-    "A A > A": "BATCH_MATMUL",
-    "T4 > T": "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D SPACE_TO_DEPTH DEPTH_TO_SPACE",
-    "T4! I1! > T": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
-    "T I > T": "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL",
-    "T I! > T": "CUMSUM",
-    "T! I! > T": "REVERSE_V2",
-    "F > F": "FAKE_QUANT",
-    "A L! > L": "ARG_MAX ARG_MIN",
-    "T A? > T": "RESHAPE",
-    "T > T": "SQUEEZE DENSIFY MATRIX_DIAG",
-    "T L! > T": "EXPAND_DIMS",
-    "T L1 > T": "TRANSPOSE TILE BROADCAST_TO",
-    "T N > T": "GATHER GATHER_ND STABLEHLO_GATHER",
-    "T N2 T!? > T": "PAD PADV2 MIRROR_PAD",
-    "T L1 L1 > T": "SLICE",
-    "T L1 L1 L1 > T": "STRIDED_SLICE",
-    "T34 I1 I2 > T": "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND",
-    "T > T T*": "UNPACK",
-    "I! T > T T*": "SPLIT",
-    "T L1 I! > T T*": "SPLIT_V",
-    "L1 T! > T": "FILL",
-    "L I! T! T! > T": "ONE_HOT",
-    "A I1 > A": "RFFT2D",
-}
-_FORM_OF = {op: "T " * count + "> T" for op, count in ELEMENTWISE_OPS.items()}
-_FORM_OF |= {op: form for form, ops in _FORMS.items() for op in ops.split()}
-_TYPES = {
-    "B": ("bool",),
-    "F": ("float32",),
-    "I": ("int32",),
-    "L": ("int32", "int64"),
-    "N": ("int8", "int16", "int32", "int64"),
-}
 _POSITIVE_OPTION = re.compile(r"stride_|dilation_|filter_|block_size|num_splits|values_count")
 _MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
 
@@ -72,41 +21,9 @@ _MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
 def check_op(op: Op) -> None:
     """Judge an op by the shapes of its inputs and the types of its inputs and outputs."""
     if not op.is_custom:
-        for check in (_form, _strings, _options, _scales, *_CHECKS.get(op.type, ())):
+        for check in (form, _strings, _options, _scales, *_CHECKS.get(op.type, ())):
             for fault in check(op):
                 raise ModelError(f"{op.label} {fault}")
-
-
-def _form(op: Op) -> Iterator[str]:
-    if op.type not in _FORM_OF:
-        return
-    shared = set()
-    takes, makes = _FORM_OF[op.type].split(">")
-    for side, tensors, form in (("input", op.inputs, takes), ("output", list(op.outputs), makes)):
-        slots = form.split()
-        if form.rstrip().endswith("*"):
-            slots[-1:] = [slots[-1][:-1]] * (len(tensors) - len(slots) + 1)
-        if len(tensors) > len(slots):
-            yield f"has {len(tensors)} {side}s, but takes at most {len(slots)}"
-        for position, slot in enumerate(slots):
-            tensor = tensors[position] if position < len(tensors) else None
-            if tensor is None:
-                if "?" not in slot or (op.type == "RESHAPE" and position < len(tensors)):
-                    yield f"lacks {side} {position}"
-            elif not _fits(tensor, slot):
-                yield f"cannot have {tensor.dtype}{list(tensor.shape)} as {side} {position}"
-            elif slot[0] == "T":
-                shared.add(str(tensor.dtype))
-    if len(shared) > 1:
-        yield f"mixes the types {' and '.join(sorted(shared))}"
-
-
-def _fits(tensor: Tensor, slot: str) -> bool:
-    ranks = slot[1:].rstrip("!?")
-    right_shape = (not ranks or len(tensor.shape) in map(int, ranks)) and (tensor.size or "!" not in slot)
-    return bool(right_shape or tensor.dynamic) and (
-        slot[0] not in _TYPES or tensor.dtype.name in _TYPES[slot[0]]
-    )
 
 
 def _strings(op: Op) -> Iterator[str]:
@@ -210,14 +127,34 @@ def _diagonal_shape(op: Op) -> Iterator[str]:
 
 def _diagonal_type(op: Op) -> Iterator[str]:
     """LiteRT takes any other type for float32."""
-    if (dtype := op.operands[0].dtype).name not in ("float32", "uint8", *_TYPES["N"]):
+    if (dtype := op.operands[0].dtype).name not in ("float32", "uint8", "int8", "int16", "int32", "int64"):
         yield f"cannot take {dtype}"
 
 
-def _slice_for_each_axis(op: Op) -> Iterator[str]:
-    x = op.operands[0]
-    if not op.options["slice_sizes"] or (not x.dynamic and len(op.options["slice_sizes"]) != len(x.shape)):
-        yield "needs a slice size for each axis"
+def _radius(op: Op) -> Iterator[str]:
+    if not 0 <= op.options["radius"] < _MAX_OPTION:
+        yield f"has a radius of {op.options['radius']}"
+
+
+def _one_step_for_each_axis(op: Op) -> Iterator[str]:
+    x, steps = op.operands[0], op.value(1)
+    if steps is not None and ((steps <= 0).any() or not (x.dynamic or len(steps) == len(x.shape))):
+        yield "needs a positive dilation for each axis"
+
+
+def _broadcastable(op: Op) -> Iterator[str]:
+    """LiteRT aborts where they are not."""
+    a, b = op.value(0), op.value(1)
+    if a is None or b is None:
+        return
+    if any(m != n and 1 not in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)):
+        yield f"cannot broadcast {a.tolist()} with {b.tolist()}"
+
+
+def _state_type(op: Op) -> Iterator[str]:
+    x, state = op.operands[0].dtype.name, op.operands[-1].dtype.name
+    if state not in (("float32",) if x == "float32" else ("int8", "int16")):
+        yield f"cannot keep a state of {state} for inputs of {x}"
 
 
 def _differ_in_shape(tensors: list[Tensor]) -> bool:
@@ -243,15 +180,21 @@ _CHECKS: dict[str, list[Callable[[Op], Iterator[str]]]] = {}
 for _check, _ops in {
     _sum_scales: "ADD SUB",
     _has_scales: "QUANTIZE SQUARED_DIFFERENCE",
-    _compared_scales: _FORMS["T T > B"],
+    _compared_scales: COMPARISONS,
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
     _unpacked_size: "DENSIFY DEQUANTIZE",
     _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     _diagonal_shape: "MATRIX_SET_DIAG",
     _diagonal_type: "MATRIX_DIAG MATRIX_SET_DIAG",
-    _slice_for_each_axis: "STABLEHLO_GATHER",
-    _same_shapes: _STABLEHLO_BINARY,
+    _one_step_for_each_axis: "DILATE",
+    _broadcastable: "BROADCAST_ARGS",
+    _state_type: "SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
+    _radius: "LOCAL_RESPONSE_NORMALIZATION",
+    stablehlo_checks.gather: "STABLEHLO_GATHER",
+    stablehlo_checks.scatter: "STABLEHLO_SCATTER",
+    stablehlo_checks.pad: "STABLEHLO_PAD",
+    _same_shapes: STABLEHLO_BINARY,
     _one_per_split: "SPLIT SPLIT_V",
     _one_per_axis: "SLICE STRIDED_SLICE",
     _offset_slice: "STRIDED_SLICE",
