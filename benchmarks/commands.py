@@ -65,10 +65,18 @@ def main():
             commands[f"`{name} -b {arguments.backend}`"] = [name, model, "-b", arguments.backend]
         commands["`run`, one picture"] = ["run", model, one]
         commands[f"`run`, {arguments.pictures:,} pictures"] = ["run", model, many]
+        if arguments.backend != "xnnpack":
+            commands[f"The same with `-b {arguments.backend}`"] = [
+                "run",
+                model,
+                many,
+                "-b",
+                arguments.backend,
+            ]
         for title, words in commands.items():
             cache = tempfile.mkdtemp(dir=scratch)
             cold, warm = (seconds("-m", "litemux", *words, cache=cache) for _ in range(2))
-            stock = seconds("-c", STOCK_LOOP, *words[1:], cache=cache) if words[0] == "run" else None
+            stock = seconds("-c", STOCK_LOOP, *words[1:], cache=cache) if title[:5] == "`run`" else None
             print_row(title, cold, warm, stock)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import litemux
 from litemux.plugin import Array
 
-THREADS = 8
+THREADS, GATHERED = 8, 256
 BATCH_BYTES = 2 << 30
 
 
@@ -41,6 +41,14 @@ def ways(model: litemux.Model, batch: Array, few: int) -> dict[str, tuple[int, C
     listed = list(batch)
     items, buffer = listed[:few], np.empty_like(batch[0])
 
+    gathered_rows = np.empty_like(batch[:GATHERED])
+
+    def gather_and_run() -> None:
+        """`run_batch` takes no generator, so its caller has to copy each item into a batch."""
+        source = (item for item in items)
+        while count := len(list(map(np.copyto, gathered_rows, source))):
+            model.run_batch(gathered_rows[:count])
+
     def with_threads() -> None:
         with ThreadPoolExecutor(THREADS) as threads:
             list(threads.map(lambda first: run_all(items[first::THREADS]), range(THREADS)))
@@ -61,6 +69,7 @@ def ways(model: litemux.Model, batch: Array, few: int) -> dict[str, tuple[int, C
         "`map`, array": (len(batch), lambda: sum(1 for _ in model.map(batch))),
         "`run_batch`, list": (len(batch), lambda: model.run_batch(listed)),
         "`map`, list": (len(batch), lambda: sum(1 for _ in model.map(listed))),
+        "`run_batch`, generator": (few, gather_and_run),
         "`map`, generator": (few, lambda: sum(1 for _ in model.map(item for item in items))),
         "`submit`": (few, lambda: [future.result() for future in list(map(model.submit, items))]),
         "`run_async`": (few, lambda: asyncio.run(gathered())),

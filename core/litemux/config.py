@@ -36,6 +36,7 @@ class Settings:
     cache: Mapping[str, Any] = field(default_factory=dict)
     max_concurrency: int | None = None
     strict: bool = False
+    runs: int = 0  # all that the program will make, if it knows
     signature: str | None = None
     path: Path | None = None  # of a model that the config names
 

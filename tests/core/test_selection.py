@@ -6,6 +6,7 @@ import pytest
 import litemux
 from litemux import CompileError, DeviceError, Unavailable
 from litemux.engine import auto, trials
+from litemux.loading import load_with
 from litemux.plugin import cpus
 from litemux.registry import registry
 from litemux.testing import Builder
@@ -128,6 +129,13 @@ def test_auto_passes_over(fake, convnet, any_size, monkeypatch, config, message)
 
 def test_auto_starts_no_device_for_a_small_model(fake, double):
     assert "too small" in reason(litemux.load(double, config=allow(fault="crash")))
+
+
+@pytest.mark.parametrize(("runs", "backend"), [(3, "xnnpack"), (10**6, "fake")])
+def test_auto_starts_no_device_for_a_few_runs(fake, convnet, any_size, runs, backend):
+    model = load_with(convnet[0], config=allow(instant=True), runs=runs)
+    assert model.report.backend == backend
+    assert ("before a device would have started" in str(model.report)) == (backend != "fake")
 
 
 @pytest.mark.parametrize("helps", [True, False])

@@ -9,7 +9,7 @@ import pytest
 
 import litemux
 from litemux import ClosedError, InputError
-from litemux.engine import blocks, chain, pace
+from litemux.engine import blocks, chain, executor, pace
 from litemux.testing import Builder
 
 BATCHING = {"name": "fake", "batching": True}
@@ -71,6 +71,23 @@ def test_waiting_requests_form_a_batch_in_which_one_may_fail(fake):
     assert isinstance(futures.pop(2).exception(), InputError)
     assert [future.result()[0].item() for future in (first, *futures)] == [0, 1, 2, 4, 5]
     assert fake.runners[0].batches == [5]
+
+
+@pytest.mark.parametrize(("patience", "batches"), [(1e9, []), (0.0, [5])])
+def test_only_a_lasting_backlog_waits_for_batch_kernels(fake, double, monkeypatch, patience, batches):
+    monkeypatch.setattr(executor, "_WORTH_A_BUILD_SECONDS", patience)
+    model = litemux.load(double, BATCHING)
+    fake.runners[0].batches_are_ready = False
+    for _ in range(2):
+        fake.gate.clear()
+        futures = [model.submit(frame(0))]
+        fake.entered.acquire()
+        futures += [model.submit(frame(value)) for value in range(1, 6)]
+        fake.gate.set()
+        assert [halved(future.result()) for future in futures] == list(range(6))
+        for _ in range(5):
+            fake.entered.acquire()
+    assert fake.runners[0].batches == batches
 
 
 def test_a_source_that_blocks_or_fails_delays_no_result(double):

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import litemux
+from litemux.engine import pace
 from litemux.testing import Builder, distance
 from litemux_gpu_cl.runtime import batches
+from litemux_gpu_cl.runtime.launches import Launches
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +32,28 @@ def test_each_item_equals_a_run_of_its_own_though_reshapes_bake_in_batch_1(gpu, 
                 assert distance(means[number], alone[1]) < 1e-6
                 assert distance(streamed[number][0], alone[0]) < 1e-6
     assert max(executable.plan.items for executable in executables) == 8
+
+
+def test_a_generators_items_are_copied_once_and_it_may_reuse_its_buffers(gpu, monkeypatch):
+    b = Builder()
+    data = b.tflite(b.op("SUB", b.input((1, 5, 3)), b.input((1, 3))))
+    first, second = np.zeros((1, 5, 3), np.float32), np.zeros((1, 3), np.float32)
+    monkeypatch.setattr(pace, "_TRAY_BYTES", 20 * first.nbytes)
+    monkeypatch.delattr(Launches, "_host_inbox")
+
+    def source():
+        for number in range(300):
+            first[:], second[:] = 3 * number, number
+            yield first, second
+
+    with litemux.load(data, gpu(), strict=True) as model:
+        runner = model._engine.latest.pool.first
+        monkeypatch.setattr(runner, "run", lambda inputs: [inputs[0] - inputs[1]])
+        sizes, run_batch = [], runner.run_batch
+        monkeypatch.setattr(runner, "run_batch", lambda x: (run_batch(x), sizes.append(len(x[0])))[0])
+        found = [np.unique(result[0]).item() for result in model.map(source())]
+    assert found == list(range(0, 600, 2))
+    assert max(sizes) > 8
 
 
 def test_a_bad_index_fails_its_batch_and_no_later_one(gpu):

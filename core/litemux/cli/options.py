@@ -62,8 +62,10 @@ def backend_title(backend: Any) -> str:
 def load(
     model: str | Path, backend: Any, config: Path | None = None, to_run: bool = True, **settings: Any
 ) -> litemux.Model:
+    from litemux.loading import load_with
+
     with progress("Loading"):
-        loaded = litemux.load(model, backend, config=config, **settings)
+        loaded = load_with(model, backend, config=config, **settings)
     if to_run and loaded._ambiguous:
         loaded.close()
         raise litemux.InputError(

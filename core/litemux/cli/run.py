@@ -43,6 +43,7 @@ def run(
     """Run a model on files. Print classes, detections, segments or arrays."""
     from litemux.cli import results
     from litemux.media.pipeline import Pipeline, in_threads
+    from litemux.media.samples import SOUNDS
 
     if output and output.suffix.lower() not in (".jsonl", ".npz"):
         raise typer.BadParameter("name a .jsonl or .npz file", param_hint="--output")
@@ -55,7 +56,10 @@ def run(
     note = cache(terminal.note)  # says each thing once
     with ExitStack() as stack:
         chosen = options.parse_backends(backend)
-        loaded = stack.enter_context(options.load(model, chosen, config, signature=signature, strict=strict))
+        runs = 0 if any(file.suffix.lower() in SOUNDS for file in files) else len(files)
+        loaded = stack.enter_context(
+            options.load(model, chosen, config, signature=signature, strict=strict, runs=runs)
+        )
         pipeline = Pipeline(
             loaded,
             note,

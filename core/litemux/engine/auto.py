@@ -11,6 +11,8 @@ from litemux.registry import probe, registry
 
 _LOCK_SECONDS = 60
 _DOUBTFUL_SECONDS = 900  # the life of a decision that is not lasting
+# A driver takes most of a second to start, in which one core does about this much.
+_FLOPS_WORTH_A_START, _FLOPS_OF_A_CALL = 4e10, 1e7
 
 
 def decide(job: Job) -> tuple[list[Choice], list[tuple[str, str]], list[dict[str, Any]]]:
@@ -64,6 +66,8 @@ def _candidates(job: Job) -> tuple[dict[str, Choice], list[tuple[str, str]]]:
                 excluded.append((backend.name, "it does not offer itself to auto"))
         elif backend.name not in allowed:
             excluded.append((backend.name, "a third party's: list it in the config's auto.allow"))
+        elif backend.fallback_rank is None and _is_brief(job):
+            excluded.append((backend.name, "the work is done on the CPU before a device would have started"))
         elif not backend.keeps_arithmetic((choice := job.choose(backend)).options):
             excluded.append((backend.name, "its options change the model's arithmetic"))
         else:
@@ -71,3 +75,8 @@ def _candidates(job: Job) -> tuple[dict[str, Choice], list[tuple[str, str]]]:
     if not any(choice.on_cpu for choice in candidates.values()):
         raise ConfigError("auto needs a CPU backend, and none is installed: see `litemux backends`")
     return candidates, excluded
+
+
+def _is_brief(job: Job) -> bool:
+    is_fixed = all(-1 not in spec.shape_signature for spec in job.entry.inputs)
+    return is_fixed and 0 < job.settings.runs * (job.entry.flops + _FLOPS_OF_A_CALL) < _FLOPS_WORTH_A_START

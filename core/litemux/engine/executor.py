@@ -28,6 +28,8 @@ _IDLE_SECONDS = 0.1  # after which a thread ends, so that an unused model holds 
 _CLOSE_SECONDS = 10
 _LINGER_SECONDS, _MOST_LINGERS = 0.0005, 20
 _BACKLOG_TURNS = 32  # with never an idle moment, after which even a short queue is given time to grow
+# Of serving a backlog one by one. A service's first burst must not wait for batch kernels to be built.
+_WORTH_A_BUILD_SECONDS = 3.0
 
 _executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
@@ -47,6 +49,7 @@ class Executor:
         self._has_room = threading.Condition(self._lock)
         self._threads: set[threading.Thread] = set()
         self._idle = self._busy_turns = 0
+        self._backlog_seconds = 0.0
         self._copying: set[int] = set()  # the threads with an item on its way in
         self._pace: Pace | None = None
         # Fresh memory costs a page fault for every 4 kB, which is several times the copy.
@@ -140,7 +143,7 @@ class Executor:
 
     def _work(self, pace: Pace) -> None:
         while requests := self._take(pace):
-            self._serve([request for request in requests if request.start()])
+            self._serve([request for request in requests if request.start()], pace)
 
     def _take(self, pace: Pace) -> list[Request]:
         with self._lock:
@@ -178,12 +181,12 @@ class Executor:
             return block.rows if block.is_growing else 0
         return len(self._queue) if len(self._queue) < most else 0
 
-    def _serve(self, requests: list[Request]) -> None:
+    def _serve(self, requests: list[Request], pace: Pace) -> None:
         if requests and isinstance(block := requests[0], Block):
             self._serve_block(block)
             return
-        outcomes = None
-        if len(requests) > 1:
+        began, outcomes = time.perf_counter(), None
+        if len(requests) > 1 and (pace.batches_are_ready or self._backlog_seconds > _WORTH_A_BUILD_SECONDS):
             columns = list(zip(*(request.inputs for request in requests), strict=True))
             if all(len({array.shape for array in column}) == 1 for column in columns):
                 outcomes = self._run_together(columns, len(requests))
@@ -191,6 +194,8 @@ class Executor:
             outcome = next(outcomes) if outcomes else self._run_alone(request.inputs)
             self.recycle(request)
             request.finish(*outcome)
+        if len(requests) >= SMALLEST_BATCH:
+            self._backlog_seconds += time.perf_counter() - began
 
     def _serve_block(self, block: Block) -> None:
         began, rows, columns = time.perf_counter(), block.rows, block.columns

@@ -13,6 +13,7 @@ class Runner(Protocol):
     It may also have these attributes:
 
     - `concurrency: int`: the runner is shared, and that many threads may call it at once;
+    - `batches_are_ready: bool`: false as long as `run_batch` would first have to build something;
     - `device: str`: the report's name for the device, in place of the one from `probe`;
     - `left_on_cpu: Mapping[int, str]`: the ops, by position in the graph, that a native delegate left to
       its runtime's own kernels, each with the reason.

@@ -62,6 +62,10 @@ class OpenCLRunner:
         self._fill_on_host(inputs, outputs, items)
         return outputs
 
+    @property
+    def batches_are_ready(self) -> bool:
+        return "_batched" in vars(self)
+
     def staged_inputs(self) -> Sequence[Array] | None:
         with raising(DeviceError, "pinning memory"):
             return self._single.staged_inputs() if isinstance(self._single, Chain) else None
