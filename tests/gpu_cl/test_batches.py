@@ -39,7 +39,7 @@ def test_a_generators_items_are_copied_once_and_it_may_reuse_its_buffers(gpu, mo
     data = b.tflite(b.op("SUB", b.input((1, 5, 3)), b.input((1, 3))))
     first, second = np.zeros((1, 5, 3), np.float32), np.zeros((1, 3), np.float32)
     monkeypatch.setattr(pace, "_TRAY_BYTES", 20 * first.nbytes)
-    monkeypatch.delattr(Launches, "_host_inbox")
+    monkeypatch.setattr(Launches, "_host_inbox", None)
 
     def source():
         for number in range(300):
@@ -48,9 +48,9 @@ def test_a_generators_items_are_copied_once_and_it_may_reuse_its_buffers(gpu, mo
 
     with litemux.load(data, gpu(), strict=True) as model:
         runner = model._engine.latest.pool.first
-        monkeypatch.setattr(runner, "run", lambda inputs: [inputs[0] - inputs[1]])
         sizes, run_batch = [], runner.run_batch
-        monkeypatch.setattr(runner, "run_batch", lambda x: (run_batch(x), sizes.append(len(x[0])))[0])
+        runner.run = lambda inputs: [inputs[0] - inputs[1]]  # a lone item does take a second copy
+        runner.run_batch = lambda columns: (run_batch(columns), sizes.append(len(columns[0])))[0]
         found = [np.unique(result[0]).item() for result in model.map(source())]
     assert found == list(range(0, 600, 2))
     assert max(sizes) > 8

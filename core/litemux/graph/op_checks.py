@@ -181,7 +181,7 @@ for _check, _ops in {
     _sum_scales: "ADD SUB",
     _has_scales: "QUANTIZE SQUARED_DIFFERENCE",
     _compared_scales: COMPARISONS,
-    _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL",
+    _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
     _unpacked_size: "DENSIFY DEQUANTIZE",
     _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
