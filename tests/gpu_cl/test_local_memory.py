@@ -15,6 +15,7 @@ def test_other_local_memory_is_taken_only_if_a_kernel_works_with_it(monkeypatch,
 
     session = open_session(OpenCLOptions())
     monkeypatch.setattr(local_memory, "LAUNCH_BYTES", {session.target.ptx: 20_000})
+    monkeypatch.setattr(local_memory, "MOST_LOCAL_BYTES", session.target.local_bytes)
     if not is_granted:
         monkeypatch.setattr(cl, "enqueue_nd_range_kernel", refuse)
     target = local_memory.widened(session.target, Mode(), Compilers(session))

@@ -35,7 +35,7 @@ def bench(
 
     if chart and chart.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("name a .png, .svg or .pdf file", param_hint="--chart")
-    with lineup(model, backend, config, signature) as (models, skipped):
+    with lineup(model, backend, config, signature=signature) as (models, skipped):
         feeds = options.feeds(next(iter(models.values())).file, signature, input)
         with progress("Timing"):
             latencies = compare(

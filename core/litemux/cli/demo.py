@@ -19,7 +19,8 @@ def demo(backend: options.Backends = None, json: options.Json = False) -> None:
         rows = (image[0, ::2, :, 0] * (len(_SHADES) - 1)).round().astype(int)
         terminal.show(*("".join(_SHADES[shade] for shade in row) for row in rows), "")
     results: list[dict[str, Any]] = []
-    with lineup(MODEL, backend) as (models, skipped):
+    untuned = {} if backend else {"usage": "fast_single_answer"}
+    with lineup(MODEL, backend, common=untuned) as (models, skipped):
         for title, model in models.items():
             scores = model.run(image)[0][0]
             seconds = measure(model.run, [image], _SECONDS_EACH).median

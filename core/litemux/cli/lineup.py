@@ -12,7 +12,7 @@ from litemux.errors import CompileError, DeviceError, Unavailable
 
 @contextmanager
 def lineup(
-    model: str | Path, backends: list[str] | None, config: Path | None = None, signature: str | None = None
+    model: str | Path, backends: list[str] | None, config: Path | None = None, **settings: Any
 ) -> Iterator[tuple[dict[str, "litemux.Model"], dict[str, str]]]:
     """Yield the model by backend, and why the others cannot serve. Named backends must serve."""
     named: list[Any] | None = options.parse_backends(backends)
@@ -21,7 +21,7 @@ def lineup(
         for backend in named or [backend.name for backend in litemux.backends() if backend.available]:
             title = options.backend_title(backend)
             try:
-                loaded[title] = stack.enter_context(options.load(model, backend, config, signature=signature))
+                loaded[title] = stack.enter_context(options.load(model, backend, config, **settings))
             except (CompileError, DeviceError, Unavailable) as error:
                 if named:
                     raise

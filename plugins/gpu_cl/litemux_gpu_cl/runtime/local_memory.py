@@ -9,6 +9,7 @@ import pyopencl as cl
 from litemux_gpu_cl.compiler.target import Mode, Target
 from litemux_gpu_cl.kernels.base import render
 from litemux_gpu_cl.runtime.compilers import Compilers, bind, making_kernels
+from litemux_gpu_cl.runtime.devices import MOST_LOCAL_BYTES
 
 log = logging.getLogger("litemux.gpu_cl")
 
@@ -19,7 +20,9 @@ CHAIN_BYTES, LAUNCH_BYTES = {90: 192 << 10}, {90: 100 << 10}
 def widened(target: Target, mode: Mode, compilers: Compilers) -> Target:
     """The target with more local memory, if a kernel that takes that much is seen to work."""
     nbytes = (CHAIN_BYTES if mode.chained else LAUNCH_BYTES).get(target.ptx)
-    return replace(target, local_bytes=nbytes) if nbytes and _is_granted(nbytes // 4, compilers) else target
+    if nbytes and target.local_bytes == MOST_LOCAL_BYTES and _is_granted(nbytes // 4, compilers):
+        return replace(target, local_bytes=nbytes)
+    return target
 
 
 def _is_granted(words: int, compilers: Compilers) -> bool:
