@@ -39,7 +39,12 @@ INLINE int scale_down(int x, int multiplier, int shift) {
     return (((high + (high >> 31)) >> shift) + 1) >> 1;
 }
 
-// The same for any shift, a negative one too.
+// The same where a negative result will be raised to zero, which lets the two roundings merge.
+INLINE int scale_down_rectified(int x, int multiplier, int shift) {
+    return (int)(((long)x * multiplier + ((1L << 31 << shift) + (1 << 30))) >> 32) >> shift;
+}
+
+// `scale_down` for any shift, a negative one too.
 INLINE int scale_any(int x, int multiplier, int shift) {
     return shift >= 0 ? scale_down(x, multiplier, shift) : high_half((uint)x << (-1 - shift), multiplier);
 }

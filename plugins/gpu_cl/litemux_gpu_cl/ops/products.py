@@ -74,7 +74,7 @@ class Product:
             return q.activate(sums, output, activation)
         ratio = q.scale_of(self.data_tensor) * _channel_scales(self.weights_tensor) / q.scale_of(output)
         if rounding == "twice":
-            return q.finish(q.rescale(sums, ratio), output, activation)
+            return q.finish(q.rescale(sums, ratio, q.is_rectified(output, activation)), output, activation)
         fraction, exponent = np.frexp(ratio)
         if (exponent > 29).any():
             raise Refusal("its scales are too far apart")

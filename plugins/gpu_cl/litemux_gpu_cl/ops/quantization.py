@@ -103,12 +103,13 @@ def fixed_point(ratio: Array | float) -> tuple[Array, Array]:
     return np.where(exponent < -31, 0, multiplier), np.where(exponent < -31, -1, exponent)
 
 
-def rescale(node: Operand, ratio: Array | float) -> Node:
-    return multiply_fixed(node, *fixed_point(ratio))
+def rescale(node: Operand, ratio: Array | float, rectified: bool = False) -> Node:
+    """`rectified` says that all results below zero will end the same as zero."""
+    return multiply_fixed(node, *fixed_point(ratio), rectified)
 
 
-def multiply_fixed(node: Operand, multiplier: Array, exponent: Array) -> Node:
-    function = "scale_down" if (exponent < 0).all() else "scale_any"
+def multiply_fixed(node: Operand, multiplier: Array, exponent: Array, rectified: bool = False) -> Node:
+    function = "scale_any" if (exponent >= 0).any() else "scale_down_rectified" if rectified else "scale_down"
     constants = np.asarray(multiplier, np.int32), np.asarray(-1 - exponent, np.int32)
     return apply(function + "({0}, {1}, {2})", as_node(node), *constants, dtype=INT32)
 
@@ -116,6 +117,11 @@ def multiply_fixed(node: Operand, multiplier: Array, exponent: Array) -> Node:
 def finish(steps: Node, output: Tensor, activation: str = "NONE") -> Node:
     """Turn a count of the output's steps into its stored value."""
     return activate(apply("{0} + {1}", steps, zero_of(output)), output, activation)
+
+
+def is_rectified(output: Tensor, activation: str) -> bool:
+    """Whether nothing below zero can be stored."""
+    return zero_of(output) == np.iinfo(output.dtype).min or activation in ("RELU", "RELU6")
 
 
 def fused_activation(o: Operation) -> str:
