@@ -1,4 +1,5 @@
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import litemux
@@ -54,6 +55,17 @@ def test_a_generators_items_are_copied_once_and_it_may_reuse_its_buffers(gpu, mo
         found = [np.unique(result[0]).item() for result in model.map(source())]
     assert found == list(range(0, 600, 2))
     assert max(sizes) > 8
+
+
+def test_a_stream_stays_on_the_device_where_its_trays_cannot_be_pinned(gpu, monkeypatch):
+    def refuse(*_):
+        raise cl.MemoryError("cannot pin")
+
+    monkeypatch.setattr(batches, "HostBlock", refuse)
+    b = Builder()
+    with litemux.load(b.tflite(b.op("NEG", b.input((1,)))), [gpu(min_partition_flops=0), "cpu"]) as model:
+        assert [y.item() for [y] in model.map([float(x)] for x in range(50))] == list(range(0, -50, -1))
+        assert model.report.backend == "gpu_cl"
 
 
 def test_a_bad_index_fails_its_batch_and_no_later_one(gpu):

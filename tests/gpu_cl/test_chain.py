@@ -193,6 +193,16 @@ def test_an_input_that_changes_after_set_tensor_is_run_as_it_then_is(data, gpu, 
         np.testing.assert_array_equal(interpreter.get_tensor(last), case(seed)[1])
 
 
+def test_a_second_set_tensor_counts_while_an_output_is_viewed(data, gpu):
+    interpreter, first, last = drop_in(data, gpu())
+    interpreter.set_tensor(first, case(1)[0])
+    view = interpreter.tensor(last)()
+    interpreter.set_tensor(first, case(2)[0])
+    del view
+    interpreter.invoke()
+    np.testing.assert_array_equal(interpreter.get_tensor(last), case(2)[1])
+
+
 @pytest.mark.usefixtures("data")
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_step_fetches_its_depthwise_weights_while_it_waits(run_checked, monkeypatch, dtype):

@@ -51,7 +51,9 @@ def _windows(op: Op, kept: Sequence[int], dropped: Sequence[int], indexed: Seque
     """A gather or scatter moves windows, of which `kept` are the axes and `dropped` the input's others."""
     x, indices = op.operands[:2]
     rank, axis = len(x.shape), op.options["index_vector_dim"]
-    if not 0 <= axis <= len(indices.shape) or len(indexed) != (*indices.shape, 1)[axis]:
+    if axis == len(indices.shape):
+        yield "leaves out the last axis of its indices, beyond which LiteRT would read"
+    if not 0 <= axis < len(indices.shape) or len(indexed) != indices.shape[axis]:
         yield "has indices that do not fit their map"
     if not (
         len(kept) + len(dropped) == rank

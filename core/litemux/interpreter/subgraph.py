@@ -94,7 +94,8 @@ class Subgraph:
         if self._values:  # resized
             self.reset()
         self._values = {index: _blank(self.tensors[index], self._shapes[index]) for index in self._inputs}
-        self._model, self._runs, self._handover, self._can_begin = model, 0, None, False
+        self._model, self._runs, self._handover = model, 0, None
+        self._can_begin = self._has_begun = False
 
     def reset(self) -> None:
         """As in LiteRT, a model whose state is all in resource variables keeps it."""
@@ -120,6 +121,8 @@ class Subgraph:
             self._has_begun = True
             if self._model._begin(target, np.asarray(array, target.dtype, "C")):
                 return
+        elif self._has_begun:
+            target = self._abandon_run(index)
         errands.copy(target, array)
 
     def get(self, index: int) -> Array:
@@ -151,8 +154,8 @@ class Subgraph:
 
     def lend(self, index: int) -> Array:
         self._keep_outputs()
-        if self._has_begun and index in self._inputs:  # the run that has begun must not pass for the next
-            self._values[index], self._can_begin, self._has_begun = self.get(index).copy(), False, False
+        if self._has_begun and index in self._inputs:
+            self._abandon_run(index)
         # Slices of such a view keep the view itself alive, where those of a plain one refer to its base.
         view: Array = as_strided(self.get(index))
         self._lent[id(view)] = view
@@ -188,6 +191,11 @@ class Subgraph:
         if self._can_begin and is_large and (spare := model.staged_inputs()):
             shapes = {index: self._values[index].shape for index in self._outputs}
             self._handover = Handover(staged[0], spare[0], shapes)
+
+    def _abandon_run(self, index: int) -> Array:
+        """Move the input out of its staged array, so that the run begun there cannot pass for the next."""
+        self._values[index], self._can_begin, self._has_begun = self.get(index).copy(), False, False
+        return self._values[index]
 
     def _keep_outputs(self) -> None:
         """Hand no more outputs over, and compute again those that were."""

@@ -34,19 +34,17 @@ class BatchMemory:
     """Pinned arrays for the inputs of batches of one size."""
 
     def __init__(self, session: Session, slots: Sequence[Slot], items: int) -> None:
-        self._slots, self.items = slots, items
+        self.items, first = items, slots[0].offset
         # The layout is that of one item's inbox, stretched.
-        nbytes = items * (slots[-1].offset + slots[-1].item_bytes - slots[0].offset)
+        self._slots = [replace(slot, offset=(slot.offset - first) * items) for slot in slots]
+        nbytes = self._slots[-1].offset + items * slots[-1].item_bytes
         self._blocks = Lender(partial(HostBlock, session, session.queue(), nbytes), MOST_LANES)
 
     def lend(self) -> list[Array] | None:
         if not (block := self._blocks.free_block()):
             return None
-        memory, first = block.lend(), self._slots[0].offset
-        return [
-            s.view(memory, self.items)
-            for s in (replace(s, offset=(s.offset - first) * self.items) for s in self._slots)
-        ]
+        memory = block.lend()
+        return [slot.view(memory, self.items) for slot in self._slots]
 
 
 class Lanes:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -67,14 +68,16 @@ class OpenCLRunner:
         return "_batched" in vars(self)
 
     def staged_inputs(self) -> Sequence[Array] | None:
-        with raising(DeviceError, "pinning memory"):
+        with suppress(cl.Error, DeviceError):  # ordinary memory will do
             return self._single.staged_inputs() if isinstance(self._single, Chain) else None
+        return None
 
     def staged_batch(self, items: int) -> Sequence[Array] | None:
-        with raising(DeviceError, "pinning memory"):
+        with suppress(cl.Error):
             if not (self._batch_memory and self._batch_memory.items == items):
                 self._batch_memory = BatchMemory(self._session, self.plan.inputs, items)
             return self._batch_memory.lend()
+        return None
 
     def begin(self, staged: Sequence[Array], inputs: Sequence[Array]) -> bool:
         try:
