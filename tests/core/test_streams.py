@@ -73,12 +73,16 @@ def test_waiting_requests_form_a_batch_in_which_one_may_fail(fake):
     assert fake.runners[0].batches == [5]
 
 
-@pytest.mark.parametrize(("patience", "batches"), [(1e9, []), (0.0, [5])])
-def test_only_a_lasting_backlog_waits_for_batch_kernels(fake, double, monkeypatch, patience, batches):
+@pytest.mark.parametrize(
+    ("patience", "built_meanwhile", "batches"), [(1e9, False, []), (1e9, True, [5]), (0.0, False, [5])]
+)
+def test_only_a_lasting_backlog_waits_for_batch_kernels(
+    fake, double, monkeypatch, patience, built_meanwhile, batches
+):
     monkeypatch.setattr(executor, "_WORTH_A_BUILD_SECONDS", patience)
     model = litemux.load(double, BATCHING)
-    fake.runners[0].batches_are_ready = False
-    for _ in range(2):
+    for is_ready in (False, built_meanwhile):
+        fake.runners[0].batches_are_ready = is_ready
         fake.gate.clear()
         futures = [model.submit(frame(0))]
         fake.entered.acquire()

@@ -143,7 +143,7 @@ class Executor:
 
     def _work(self, pace: Pace) -> None:
         while requests := self._take(pace):
-            self._serve([request for request in requests if request.start()], pace)
+            self._serve([request for request in requests if request.start()])
 
     def _take(self, pace: Pace) -> list[Request]:
         with self._lock:
@@ -181,12 +181,12 @@ class Executor:
             return block.rows if block.is_growing else 0
         return len(self._queue) if len(self._queue) < most else 0
 
-    def _serve(self, requests: list[Request], pace: Pace) -> None:
+    def _serve(self, requests: list[Request]) -> None:
         if requests and isinstance(block := requests[0], Block):
             self._serve_block(block)
             return
         began, outcomes = time.perf_counter(), None
-        if len(requests) > 1 and (pace.batches_are_ready or self._backlog_seconds > _WORTH_A_BUILD_SECONDS):
+        if len(requests) > 1 and self._may_batch(requests[0].inputs):
             columns = list(zip(*(request.inputs for request in requests), strict=True))
             if all(len({array.shape for array in column}) == 1 for column in columns):
                 outcomes = self._run_together(columns, len(requests))
@@ -196,6 +196,14 @@ class Executor:
             request.finish(*outcome)
         if len(requests) >= SMALLEST_BATCH:
             self._backlog_seconds += time.perf_counter() - began
+
+    def _may_batch(self, inputs: Sequence[Array]) -> bool:
+        if self._backlog_seconds > _WORTH_A_BUILD_SECONDS:
+            return True
+        with suppress(Exception):  # which the items meet again when they run
+            pools = self._engine.plan(tuple(array.shape for array in inputs)).pools
+            return all(getattr(pool.first, "batches_are_ready", True) for pool in pools)
+        return False
 
     def _serve_block(self, block: Block) -> None:
         began, rows, columns = time.perf_counter(), block.rows, block.columns

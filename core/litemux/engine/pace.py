@@ -17,7 +17,6 @@ class Pace(NamedTuple):
     threads: int = 1
     batches: bool = False
     output_bytes: int = 0
-    batches_are_ready: bool = True
 
     @classmethod
     def of(cls, engine: Engine) -> "Pace":
@@ -27,8 +26,7 @@ class Pace(NamedTuple):
         plan = engine.plan(engine.latest.shapes)
         if plan.pool.batches and entry.inputs:
             output_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in entry.outputs)
-            are_ready = all(getattr(pool.first, "batches_are_ready", True) for pool in plan.pools)
-            return cls(min(2, plan.pool.size), True, output_bytes, are_ready)
+            return cls(min(2, plan.pool.size), True, output_bytes)
         fixed = all(spec.shape_signature[1:] == spec.shape[1:] for spec in entry.inputs)
         tiny = plan.choice.on_cpu and fixed and entry.flops < _FLOPS_WORTH_A_THREAD
         return cls(1 if tiny else plan.pool.size)
