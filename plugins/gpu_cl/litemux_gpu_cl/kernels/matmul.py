@@ -3,7 +3,7 @@
 Whatever feeds the product is computed while a tile is staged, and whatever follows it at the store.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class MatmulKernel:
         self.groups = 1 if self.merges_items else groups * scope.mode.items
         self.rows = rows * scope.mode.items if self.merges_items else rows
         self.result_lanes = 1 if self.columns % 4 else 4
-        self._stagings: dict[tuple[int, int], tuple[Block, list[str]]] = {}
+        self._left_weights: list[Node] = []  # found with the problem
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -65,9 +65,15 @@ class MatmulKernel:
 
     @cached_property
     def problem(self) -> Problem:
-        staging = self._staging
+        @cache
+        def staging(unit_words: int, pixels: int) -> tuple[Block, list[str]]:
+            return self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
+
         narrowest = 4 // self.per_word
-        widths = [4, 2, 1][: self.per_word.bit_length()] if Work.of(*staging(narrowest, 1)).loads == 1 else []
+        loads = Work.of(*staging(narrowest, 1)).loads
+        if self.scope.mode.chained and loads >= WINDOW_LOADS:
+            self._left_weights = self._weights_of(staging(narrowest, 1)[0])
+        widths = [4, 2, 1][: self.per_word.bit_length()] if loads == 1 else []
         copied_words = next((words for words in widths if staging(words, 1)[1][0].startswith("copy")), 0)
         unit_words = copied_words or narrowest
         is_large = self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
@@ -136,18 +142,9 @@ class MatmulKernel:
             grid = Grid(self.anchor.shape[0], 1, row_tiles * column_tiles)
         return Step("matmul", self.root, body, list(function.offsets), grid, local_words)
 
-    def _staging(self, unit_words: int, pixels: int) -> tuple[Block, list[str]]:
-        if (key := (unit_words, pixels)) not in self._stagings:
-            self._stagings[key] = self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
-        return self._stagings[key]
-
-    @cached_property
-    def _left_weights(self) -> list[Node]:
-        """The weights of a fused depthwise convolution, all of which each tile of a chain reads."""
-        block, stores = self._staging(4 // self.per_word, 1)
-        if not self.scope.mode.chained or Work.of(block, stores).loads < WINDOW_LOADS:
-            return []
-        read = dict.fromkeys(node for node, _ in block.function.offsets if isinstance(node, Constant))
+    def _weights_of(self, staging: Block) -> list[Node]:
+        """Those of a fused depthwise convolution, all of which each tile reads."""
+        read = dict.fromkeys(node for node, _ in staging.function.offsets if isinstance(node, Constant))
         return [node for node in read if node.size <= UNROLLED_TAPS * self.left.shape[2]]
 
     @property
