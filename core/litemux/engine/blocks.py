@@ -12,7 +12,7 @@ from litemux.graph.ir import Array
 
 # A list is read in place, so its blocks can be far larger than the batches of copied items. They start
 # small, for an early first result, and grow, as the device idles a moment between two.
-_GROWTH, _MOST_ITEMS, _MOST_INPUT_BYTES, _MOST_OUTPUT_BYTES = 8, 4096, 2 << 30, 512 << 20
+_GROWTH, _MOST_ITEMS, _MOST_INPUT_BYTES, _MOST_OUTPUT_BYTES = 16, 8192, 2 << 30, 512 << 20
 _MOST_SECONDS = 1.0  # since a block that runs cannot be stopped, and the program's exit waits for it
 
 
