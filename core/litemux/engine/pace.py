@@ -43,7 +43,7 @@ class Pace(NamedTuple):
         return max(1, min(_LARGEST_BATCH, _BATCH_BYTES // (size + 1)))
 
     def tray(self, inputs: Sequence[Array]) -> int:
-        """How many items like this one to gather in a tray, few of which should stay in the CPU's cache."""
+        """How many items like this one to gather in a tray. Small trays stay in the CPU's cache."""
         return max(1, min(self.batch(inputs), _TRAY_BYTES // (sum([array.nbytes for array in inputs]) + 1)))
 
     def window(self, inputs: Sequence[Array]) -> int:

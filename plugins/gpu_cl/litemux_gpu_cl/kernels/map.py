@@ -84,14 +84,8 @@ class MapKernel:
         channels = self.root.shape[-1] if self.root.shape else 1
         span = LINE_BYTES // (lanes * self.scope.places[self.root].dtype.itemsize)
         has_windows = self._works[lanes, pixels].loads >= WINDOW_LOADS and self.root.size > channels
-        return (
-            span
-            if has_windows
-            and span < threads
-            and channels % lanes == 0
-            and channels >= FEWEST_SPANS * span * lanes
-            else 0
-        )
+        is_wide = channels % lanes == 0 and channels >= FEWEST_SPANS * span * lanes
+        return span if has_windows and is_wide and span < threads else 0
 
     def _cycles(self, tiling: Tiling) -> float:
         tiles = self._grid(tiling).tiles(self.scope.mode.items)

@@ -87,6 +87,7 @@ class MatmulTiling(NamedTuple):
         return np.maximum(self.buffers * self.buffer_words, self.sum_words)
 
     def holds_left_weights(self, problem: Problem, scope: Scope) -> Any:
+        """With room to align them, and for the vector that a kernel's scratch has to spare."""
         return self.local_words + problem.left_weight_words + 8 <= scope.target.local_bytes // 4
 
     def result_lanes(self, problem: Problem, threads: int) -> Any:
