@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import flatbuffers
@@ -87,6 +88,17 @@ def test_a_variable_that_changes_its_size_is_kept_from_xnnpack():
     with litemux.load(Graph([x], [y], ops).to_tflite()) as model:
         np.testing.assert_array_equal(model.run(np.arange(64.0))[0], np.arange(64))
         assert model.report.backend == "cpu"
+
+
+def test_a_product_whose_scales_are_too_far_apart_is_kept_from_xnnpack():
+    b = Builder()
+    x = b.input((1, 5, 5, 4), "int8")
+    y = b.conv(b.op("ADD", x, x), 1, 3)
+    y.quantization = replace(y.quantization, scale=np.float32([1e-8]))
+    with litemux.load(b.tflite(y), "xnnpack") as model:
+        assert model.run(*b.inputs)[0].shape == y.shape
+        assert [op.backend for op in model.report.ops] == ["xnnpack", "cpu"]
+        assert "too far apart" in model.report.ops[1].reason
 
 
 def test_a_sound_gather_and_scatter_of_stablehlo_pass_their_checks():
