@@ -167,7 +167,7 @@ def _typed(spec: TensorSpec, value: Any) -> Any:
     try:
         # A fixed-width array would drop the trailing zero bytes of a string.
         array = np.asarray(value, object if spec.dtype.kind == "S" else None)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, MemoryError) as error:
         raise _mismatch(spec, value, f", which is no array: {error}") from error
     have, want = array.dtype.kind, spec.dtype.kind
     if want == "S" and all(isinstance(text, str | bytes) for text in array.flat):

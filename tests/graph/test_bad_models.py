@@ -66,6 +66,8 @@ def test_damage_is_named(message):
         ("STABLEHLO_MAXIMUM", (2,), np.uint8([1, 2]), "bool", "mixes the types"),
         ("STABLEHLO_GATHER", (2,), np.int32([1]), "uint8", "slice size"),
         ("STABLEHLO_PAD", (2,), np.uint8([1]), "uint8", "paddings for each axis"),
+        ("RESHAPE", (1,), np.int32([1] * 9), "uint8", "cannot list 9 axes"),
+        ("TRANSPOSE", (2, 2), np.int32([0]), "uint8", "cannot list 1 axes"),
         ("READ_VARIABLE", (2,), np.uint8([1]), "uint8", "2 inputs"),
         ("ASSIGN_VARIABLE", (2,), np.uint8([1, 2]), "uint8", "1 outputs"),
     ],

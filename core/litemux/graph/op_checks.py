@@ -16,6 +16,7 @@ from litemux.graph.op_forms import COMPARISONS, STABLEHLO_BINARY, form
 
 _POSITIVE_OPTION = re.compile(r"stride_|dilation_|filter_|block_size|num_splits|values_count")
 _MAX_OPTION = 1 << 15  # LiteRT's kernels keep these options in 16 bits
+_XNNPACK_RANK, _FULL_LSTM_INPUTS = 6, 18
 
 
 def check_op(op: Op) -> None:
@@ -157,6 +158,35 @@ def _state_type(op: Op) -> Iterator[str]:
         yield f"cannot keep a state of {state} for inputs of {x}"
 
 
+def _gate_weights(op: Op) -> Iterator[str]:
+    """The forget, cell and output gates each have weights for the input and for the state."""
+    for gates in (op.inputs[2:5], op.inputs[6:9]) if len(op.inputs) >= _FULL_LSTM_INPUTS else ():
+        present = [weights for weights in gates if weights]
+        if len(present) < len(gates) or _differ_in_shape(present):
+            yield "needs weights of one shape for its gates"
+
+
+def _declared_rank(op: Op) -> Iterator[str]:
+    """XNNPACK sizes its lists by the declared ranks, and fills them from this constant."""
+    if (listed := op.value(1)) is None:
+        return
+    x, y = len(op.operands[0].shape), len(op.outputs[0].shape)
+    if op.type == "RESHAPE":
+        contradicts = listed.size > _XNNPACK_RANK and listed.size != y
+    else:
+        contradicts = not listed.size or (x > 0 and y > 0 and listed.size not in (x, y))
+    if contradicts:
+        yield f"cannot list {listed.size} axes for tensors of rank {x} and {y}"
+
+
+def _shifted_sum(op: Op) -> Iterator[str]:
+    """The kernel for 16-bit tensors whose scales are all powers of two does not broadcast."""
+    tensors = (*op.operands, *op.outputs)
+    only_shifts = op.options.get("pot_scale_int16") and all(math.frexp(_scale(t))[0] == 0.5 for t in tensors)
+    if op.outputs[0].dtype.name == "int16" and only_shifts and _differ_in_shape(op.operands):
+        yield "cannot broadcast 16-bit tensors whose scales are powers of two"
+
+
 def _differ_in_shape(tensors: list[Tensor]) -> bool:
     return len({tensor.shape for tensor in tensors if not tensor.dynamic}) > 1
 
@@ -190,6 +220,9 @@ for _check, _ops in {
     _one_step_for_each_axis: "DILATE",
     _broadcastable: "BROADCAST_ARGS",
     _state_type: "SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
+    _gate_weights: "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM",
+    _declared_rank: "RESHAPE TRANSPOSE",
+    _shifted_sum: "ADD",
     _radius: "LOCAL_RESPONSE_NORMALIZATION",
     stablehlo_checks.gather: "STABLEHLO_GATHER",
     stablehlo_checks.scatter: "STABLEHLO_SCATTER",
