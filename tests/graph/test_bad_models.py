@@ -219,6 +219,15 @@ def test_damaged_custom_options_never_raise():
     assert custom_options.decode("Op", b"\xff" * 9) == {"bytes": b"\xff" * 9}
 
 
+def test_folding_survives_a_flat_quantized_softmax():
+    b = Builder()
+    x = b.input((1, 1001), "uint8")
+    y = b.op("SOFTMAX", x, beta=1.0)
+    flat = constant("flat", np.ones(x.shape, np.uint8), x.quantization)
+    with litemux.load(Graph([], [y], [b.ops[0].on({x: flat})]).to_tflite(), "cpu") as model:
+        assert not model.run()[0].any()
+
+
 def test_oracle_survives_a_flat_quantized_softmax():
     b = Builder()
     y = b.op("SOFTMAX", b.input((1, 1001), "uint8"), beta=1.0)

@@ -154,16 +154,33 @@ def _broadcastable(op: Op) -> Iterator[str]:
 
 def _state_type(op: Op) -> Iterator[str]:
     x, state = op.operands[0].dtype.name, op.operands[-1].dtype.name
-    if state not in (("float32",) if x == "float32" else ("int8", "int16")):
+    if op.operands[-1].bits or state not in (("float32",) if x == "float32" else ("int8", "int16")):
         yield f"cannot keep a state of {state} for inputs of {x}"
 
 
-def _gate_weights(op: Op) -> Iterator[str]:
-    """The forget, cell and output gates each have weights for the input and for the state."""
+def _lstm_operands(op: Op) -> Iterator[str]:
+    """Inputs 2 to 4 and 6 to 8 are the weights of the three gates that every LSTM has."""
+    x = op.inputs[0] if op.inputs else None
+    if x and not x.dynamic and len(x.shape) not in (2, 3):
+        yield f"cannot take an input of rank {len(x.shape)}"
+    if (
+        x
+        and x.dtype.name == "int8"
+        and any(t.data is None and not t.is_variable for t in op.inputs[1:18] if t)
+    ):
+        yield "needs constant weights and biases for 8-bit inputs"
     for gates in (op.inputs[2:5], op.inputs[6:9]) if len(op.inputs) >= _FULL_LSTM_INPUTS else ():
         present = [weights for weights in gates if weights]
         if len(present) < len(gates) or _differ_in_shape(present):
             yield "needs weights of one shape for its gates"
+
+
+def _sequence_lengths(op: Op) -> Iterator[str]:
+    x, lengths, axis = op.operands[0], op.value(1), op.options["seq_dim"]
+    if lengths is None or x.dynamic or not 0 <= axis < len(x.shape):
+        return
+    if (lengths < 0).any() or (lengths > x.shape[axis]).any():
+        yield "has lengths outside its sequences"
 
 
 def _declared_rank(op: Op) -> Iterator[str]:
@@ -220,9 +237,10 @@ for _check, _ops in {
     _one_step_for_each_axis: "DILATE",
     _broadcastable: "BROADCAST_ARGS",
     _state_type: "SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
-    _gate_weights: "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM",
+    _lstm_operands: "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM",
     _declared_rank: "RESHAPE TRANSPOSE",
     _shifted_sum: "ADD",
+    _sequence_lengths: "REVERSE_SEQUENCE",
     _radius: "LOCAL_RESPONSE_NORMALIZATION",
     stablehlo_checks.gather: "STABLEHLO_GATHER",
     stablehlo_checks.scatter: "STABLEHLO_SCATTER",

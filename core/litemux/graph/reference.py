@@ -41,7 +41,8 @@ def run_reference(
         if in_numpy:
             results = NumpyRunner(part, custom_ops).run(arrays)
         else:
-            safe = "builtin" if softmax and arrays and _overflows(softmax, arrays[0]) else kernels
+            scores = softmax and values.get(softmax.operands[0], softmax.value(0))
+            safe = "builtin" if softmax and _overflows(softmax, np.asarray(scores)) else kernels
             results = LiteRTRunner(part.to_tflite(), kernels=safe).run(arrays)
         values.update(zip(part.outputs, results, strict=True))
     return [values[tensor] for tensor in graph.outputs]
