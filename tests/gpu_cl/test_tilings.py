@@ -8,6 +8,9 @@ import pytest
 from litemux.testing import Builder
 from litemux_gpu_cl.compiler import choices
 from litemux_gpu_cl.compiler.assembly import Assembler
+from litemux_gpu_cl.compiler.target import Mode
+from litemux_gpu_cl.runtime.compilers import Compilers
+from litemux_gpu_cl.runtime.local_memory import widened
 
 SMALL_MOBILE_GPU = {"compute_units": 4, "threads": 64, "local_bytes": 8192, "buffer_bytes": 1 << 27}
 LARGE_GPU = {"compute_units": 132}
@@ -40,6 +43,7 @@ def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, l
     run_checked(builder, *outputs, bound=1e-5 if dtype == "float32" else 0, single_launch=False)
     [executable] = executables
     assert executable.plan.threads <= limits.get("threads", 256)
+    granted = widened(executable.session.target, Mode(), Compilers(executable.session))
     for kernel in (kernel for program in executable.programs for kernel in program.all_kernels()):
         used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, executable.session.device)
-        assert used <= limits.get("local_bytes", 100 << 10)
+        assert used <= granted.local_bytes
