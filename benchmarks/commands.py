@@ -76,7 +76,8 @@ def main():
         for title, words in commands.items():
             cache = tempfile.mkdtemp(dir=scratch)
             cold, warm = (seconds("-m", "litemux", *words, cache=cache) for _ in range(2))
-            stock = seconds("-c", STOCK_LOOP, *words[1:], cache=cache) if title[:5] == "`run`" else None
+            has_peer = words[0] == "run" and "-b" not in words
+            stock = seconds("-c", STOCK_LOOP, *words[1:], cache=cache) if has_peer else None
             print_row(title, cold, warm, stock)
 
 

@@ -166,7 +166,7 @@ def _lstm_operands(op: Op) -> Iterator[str]:
     if (
         x
         and x.dtype.name == "int8"
-        and any(t.data is None and not t.is_variable for t in op.inputs[1:18] if t)
+        and any(t.data is None and not t.is_variable for t in op.inputs[1:_FULL_LSTM_INPUTS] if t)
     ):
         yield "needs constant weights and biases for 8-bit inputs"
     for gates in (op.inputs[2:5], op.inputs[6:9]) if len(op.inputs) >= _FULL_LSTM_INPUTS else ():

@@ -27,9 +27,8 @@ def scatter(op: Op) -> Iterator[str]:
         return
     kept, inserted = op.options["update_window_dims"], op.options["inserted_window_dims"]
     yield from _windows(op, kept, inserted, op.options["scatter_dims_to_operand_dims"])
-    if len(updates.shape) != len(kept) + len(_index_shape(op)) or _without(
-        updates.shape, kept
-    ) != _index_shape(op):
+    indexed = _index_shape(op)
+    if len(updates.shape) != len(kept) + len(indexed) or _without(updates.shape, kept) != indexed:
         yield "does not have one update for each index"
     if any(updates.shape[axis] > room for axis, room in zip(kept, _without(x.shape, inserted), strict=True)):
         yield "has updates that are larger than its input"

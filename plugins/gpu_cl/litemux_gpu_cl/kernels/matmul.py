@@ -219,4 +219,4 @@ class MatmulKernel:
 
 
 def _vectors(node: Node) -> int:
-    return -(-node.size * node.dtype.itemsize // VECTOR_BYTES)
+    return int(ceil_div(node.size * node.dtype.itemsize, VECTOR_BYTES))

@@ -82,7 +82,7 @@ class Lanes:
                     _start(copies[lane], lanes[lane].stage(inputs, chunks[turn], in_place), turn + 1)
                 if 0 <= (ready := turn - ahead) < len(chunks):
                     _finish(copies[ready % len(lanes)])
-                    lanes[ready % len(lanes)].submit(inputs, out, chunks[ready])
+                    lanes[ready % len(lanes)].submit(inputs, out, chunks[ready], in_place)
             for started in copies:
                 _finish(started)
         finally:

@@ -1,6 +1,5 @@
 """Runs a whole model in one launch, whose work-groups wait for each other between the steps."""
 
-import operator
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -99,7 +98,7 @@ class Chain:
         self._turns = _Turns(executable, queue, self._arena)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        staged = self._staged_inbox(inputs) if self._staged else None
+        staged = self._staged_inbox(inputs)
         launch, self._begun = self._begun, None
         if not (launch and launch[0] is staged):
             launch = self._launch(staged, None) if staged else self._launch(self._inbox, inputs)
@@ -187,9 +186,8 @@ class Chain:
         outbox.words[STALL_WORD] = inbox.block.words[STALL_WORD] = 0
 
     def _staged_inbox(self, inputs: Sequence[Array]) -> Inbox | None:
-        if not (staged := self._staged.get(id(inputs[0]))):
-            return None
-        if len(inputs) == 1 or all(map(operator.is_, inputs, map(operator.call, staged.arrays))):
+        staged = self._staged.get(id(inputs[0])) if self._staged else None
+        if staged and all(known() is array for known, array in zip(staged.arrays, inputs, strict=True)):
             return staged.inbox
         return None
 

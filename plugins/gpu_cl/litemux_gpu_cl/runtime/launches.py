@@ -34,7 +34,6 @@ class Launches:
         self._mover = Mover(executable.session, queue)
         self._inbox = self._arena = executable.new_arena(queue)
         self._outbox = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, plan.outbox_bytes)
-        self._staged: list[Any] = []
         self._sizes: dict[int, list[tuple[int]]] = {}
         self._transfers: list[cl.Event] = []
         self._events: list[cl.Event] = []
@@ -56,24 +55,21 @@ class Launches:
     def stage(self, inputs: Sequence[Any], items: range, in_place: bool = False) -> list[Copy]:
         """Return the copies that the host must make before `submit`, or none if it reads `in_place`."""
         self._finish_transfers()
-        self._staged, copies = [], []
-        for slot, source in zip(self.plan.inputs, inputs, strict=True):
-            staged = None if is_device_array(source) else source[items.start : items.stop]
-            if staged is not None and not in_place:
-                copies.append((slot.view(self._host_inbox.memory, len(items)), staged))
-                staged = copies[-1][0]
-            self._staged.append(staged)
-        return copies
+        return [
+            (slot.view(self._host_inbox.memory, len(items)), source[items.start : items.stop])
+            for slot, source in zip(self.plan.inputs, inputs, strict=True)
+            if not (in_place or is_device_array(source))
+        ]
 
-    def submit(self, inputs: Sequence[Any], out: Sequence[Any], items: range) -> None:
-        plan, count, host_arrays, self._staged = self.plan, len(items), self._staged, []
-        for slot, offset, source, staged in zip(
-            plan.inputs, plan.input_offsets, inputs, host_arrays, strict=True
-        ):
-            if staged is None:
+    def submit(self, inputs: Sequence[Any], out: Sequence[Any], items: range, in_place: bool = False) -> None:
+        plan, count = self.plan, len(items)
+        for slot, offset, source in zip(plan.inputs, plan.input_offsets, inputs, strict=True):
+            if is_device_array(source):
                 self._mover.move(source, items, slot, self._inbox, offset, inward=True)
+            elif in_place:
+                self._transfer(self._inbox, source[items.start : items.stop], dst_offset=offset)
             else:
-                self._transfer(self._inbox, staged, dst_offset=offset)
+                self._transfer(self._inbox, slot.view(self._host_inbox.memory, count), dst_offset=offset)
         self._launch(count)
         for slot, target in zip_longest(plan.outputs, out):
             if is_device_array(target):
