@@ -34,6 +34,15 @@ def test_activations_keep_a_nan_and_extremes_pass_over_it(run_checked):
     assert [np.isnan(y).any() for y in found] == [True] * len(kept) + [False] * len(passed)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("channels", [3, 8])
+def test_bytes_are_paired_rightly_in_windows_of_any_shape(run_checked, dtype, channels):
+    b = Builder()
+    x = b.input((1, 9, 8, channels), dtype)
+    windows = [1, (1, 3), (3, 1), 2, (2, 3), (4, 5), 5, (8, 7)]
+    run_checked(b, *(b.depthwise(x, window) for window in windows), bound=0)
+
+
 def test_logistic_follows_the_reference_where_that_takes_exp_for_it(run_checked):
     b = Builder()
     run_checked(b, b.op("LOGISTIC", b.input((64,), low=-12, high=-9)))

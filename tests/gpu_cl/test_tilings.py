@@ -9,6 +9,7 @@ from litemux.testing import Builder
 from litemux_gpu_cl.compiler import choices
 from litemux_gpu_cl.compiler.assembly import Assembler
 from litemux_gpu_cl.compiler.target import Mode
+from litemux_gpu_cl.kernels import matmul
 from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.local_memory import widened
 
@@ -20,9 +21,9 @@ def layers(dtype):
     b = Builder()
     x = b.input((1, 14, 14, 72), dtype)
     outputs = [b.conv(x, 37, 3, 2), b.op("ADD", x, b.conv(b.depthwise(x), 72)), b.op("MEAN", x, [1, 2])]
-    outputs.append(
-        b.depthwise(b.input((1, 5, 6, 780), dtype))
-    )  # so many channels that a tile takes only some
+    outputs += [b.conv(x, 96), b.conv(b.input((1, 30, 30, 3), dtype), 40, 3)]
+    wide = b.input((1, 5, 6, 780), dtype)  # so many channels that a tile takes only some
+    outputs.append(b.depthwise(wide))
     if dtype == "float32":
         outputs += [b.depthwise(x, 5), b.op("BATCH_MATMUL", x, x, adj_y=True)]
     return b, outputs
@@ -47,3 +48,12 @@ def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, l
     for kernel in (kernel for program in executable.programs for kernel in program.all_kernels()):
         used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, executable.session.device)
         assert used <= granted.local_bytes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_stored_operand_is_staged_by_the_widest_copies(run_checked, monkeypatch, dtype):
+    problems, ranked = [], matmul.ranked_tilings
+    monkeypatch.setattr(matmul, "ranked_tilings", lambda p, scope: problems.append(p) or ranked(p, scope))
+    b = Builder()
+    run_checked(b, b.conv(b.input((1, 6, 6, 48), dtype), 8))
+    assert [(problem.left_is_copied, problem.unit_words) for problem in problems] == [(True, 4)]

@@ -23,7 +23,7 @@ SMALLEST_HALF_TENSOR = 4096
 ELEMENT_WORK = 25  # operations that take as long as moving one element
 GRAIN = 4
 # Measured on an H200: a shorter layer never gained from being parted, and the estimates err by these factors.
-STEPS_WORTH_PARTING, PARTED_IN_A_CHAIN, PARTED_AS_LAUNCHES = 5, 0.86, 1.14
+STEPS_WORTH_PARTING, PARTED_IN_A_CHAIN, PARTED_AS_LAUNCHES = 5, 0.86, 1.0
 
 
 def storage_type(node: Node, mode: Mode) -> DType:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litemux_gpu_cl.compiler.c_types import STORED_TYPES, literal, value_type, vector_type
 from litemux_gpu_cl.compiler.index import (
     ZERO,
     Atom,
@@ -32,49 +33,10 @@ VECTOR_BYTES = 16
 # The arena starts with one vector of each byte value. Pointing an out-of-range load there pads for free.
 FILL_BYTES = 256 * VECTOR_BYTES
 
-STORED_TYPES: dict[DType, str] = {
-    np.dtype("float32"): "float",
-    np.dtype("float16"): "ushort",
-    np.dtype("bool"): "uchar",
-    np.dtype("int8"): "char",
-    np.dtype("uint8"): "uchar",
-    np.dtype("int16"): "short",
-    np.dtype("int32"): "int",
-    np.dtype("int64"): "long",
-    np.dtype("complex64"): "long",  # moved as its bits
-}
 _NAME = re.compile(r"\b(?:v\d+|sum)\b")
 
 Checks = frozenset[Condition]
 NO_CHECKS: Checks = frozenset()
-
-
-def is_storable(dtype: DType) -> bool:
-    return dtype in STORED_TYPES
-
-
-def value_type(dtype: DType) -> str:
-    """The C type in which values of this dtype are computed."""
-    return "float" if dtype.kind == "f" else "long" if dtype.itemsize == 8 else "int"
-
-
-def vector_type(scalar: str, lanes: int) -> str:
-    return scalar if lanes == 1 else f"{scalar}{lanes}"
-
-
-def literal(value: float, dtype: DType) -> str:
-    if dtype.kind != "f":
-        suffix = "L" * (dtype.itemsize == 8)
-        # C has no negative literals, and the lowest integer's magnitude does not fit its type.
-        return f"({int(value) + 1}{suffix} - 1)" if value < 0 else f"{int(value)}{suffix}"
-    text = (
-        f"{float(np.float32(abs(value)))!r}f"
-        if math.isfinite(value)
-        else "NAN"
-        if value != value
-        else "INFINITY"
-    )
-    return f"(-{text})" if math.copysign(1, value) < 0 else text
 
 
 @lru_cache
@@ -144,6 +106,7 @@ class Block:
         self.given: dict[Node, str] = {}
         self.lines: dict[str, Line] = {}
         self.loads: dict[str, Load] = {}
+        self.unsaturated: dict[tuple[str, DType], str] = {}  # what a byte was before it was clamped
         self.reads: dict[object, str] = {}
         self._names: dict[Line, str] = {}
         self._sums: dict[Terms, str] = {}
@@ -191,8 +154,10 @@ class Block:
             base, start = f"(__local {c_type} *)(scratch + {word})", "0"
         position = f"{start} + {self.index(vectors - vectors.constant)}"
         if checks:
-            chosen = self.let("int", f"{self.test(checks)} ? {position} + {vectors.constant} : {spare}")
-            return f"{base} + {chosen}"
+            # Short neighbours share the choice, as the spare vector is long enough for them all.
+            near = vectors.constant % (VECTOR_BYTES // (dtype.itemsize * lanes))
+            chosen = f"{self.test(checks)} ? {position} + {vectors.constant - near} : {spare}"
+            return f"{base} + {self.let('int', chosen)} + {near}"
         # With the constant apart, neighbours share one address and differ by an immediate.
         return f"{base} + ({position}) + {vectors.constant}"
 
@@ -207,9 +172,29 @@ class Block:
                 "uint4", f"(__global uint4 *)({address})", self.let("uint4", f"*(__global uint4 *)({source})")
             )
         scalar = STORED_TYPES[dtype]
-        parts = ", ".join(f"to_half({v})" if dtype == FLOAT16 else f"({scalar}){v}" for v in values)
         c_type = vector_type(scalar, len(values))
+        if len(values) % 4 == 0 and all((value, dtype) in self.unsaturated for value in values):
+            return Store(c_type, address, f"as_{c_type}({self.words(values, dtype)})")
+        parts = ", ".join(f"to_half({v})" if dtype == FLOAT16 else f"({scalar}){v}" for v in values)
         return Store(c_type, address, f"({c_type})({parts})")
+
+    def words(self, values: Sequence[str], dtype: DType) -> str:
+        """The values as `dtype`, packed into a vector of 32-bit words."""
+        count = 4 // dtype.itemsize
+        pack = {1: "as_uint", 2: "pack_halves", 4: "pack_bytes"}[count]
+        if all((value, dtype) in self.unsaturated for value in values):
+            pack = f"pack_saturated_{STORED_TYPES[dtype]}"
+            values = [self.unsaturated[value, dtype] for value in values]
+        words = [f"{pack}({', '.join(values[at : at + count])})" for at in range(0, len(values), count)]
+        return f"({vector_type('uint', len(words))})({', '.join(words)})"
+
+    def byte_words(self, values: Sequence[str]) -> tuple[Sequence[str], int]:
+        """For each byte a word that holds it, and its place in all of those."""
+        loads = [load for value in values if (load := self.loads.get(value)) and load.lanes == 4]
+        if len(loads) < len(values) or len({load.lane for load in loads}) > 1:
+            return values, 0
+        vectors = [self.let(f"{STORED_TYPES[load.dtype]}4", f"*({load.address})") for load in loads]
+        return [f"as_int({vector})" for vector in vectors], loads[0].lane
 
     def copy_source(self, values: Sequence[str], dtype: DType) -> str | None:
         """The address of the vector of `dtype` that `values` are, if they are nothing more."""
@@ -225,13 +210,25 @@ class Block:
                 used.update(_NAME.findall(line.expression))
         return [name for name in self.lines if name in used]
 
-    def independent_loads(self, names: Sequence[str]) -> list[str]:
-        """Those of the lines that read memory without waiting for the anchor's `sum`."""
-        dependent = {"sum"}
+    def dependent(self, names: Sequence[str], seeds: Collection[str]) -> set[str]:
+        """The `seeds`, and those of the lines that depend on one."""
+        found = set(seeds)
         for name in names:
-            if dependent.intersection(_NAME.findall(self.lines[name].expression)):
-                dependent.add(name)
-        return [name for name in names if name not in dependent and self.lines[name].expression[0] == "*"]
+            if found.intersection(_NAME.findall(self.lines[name].expression)):
+                found.add(name)
+        return found
+
+    def loading(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.lines[name].expression[0] == "*"]
+
+    def ahead(self, statements: Sequence[str], is_wanted: bool) -> tuple[list[str], list[str]]:
+        """Return the code that needs neither memory nor the anchor's `sum`, and the other lines' names."""
+        names = self.needed(statements)
+        waiting = self.dependent(names, ["sum", *self.loading(names)]) if is_wanted else set(names)
+        first, rest = [n for n in names if n not in waiting], [n for n in names if n in waiting]
+        used = set(_NAME.findall(" ".join([*statements, *self.render(rest)])))
+        kept = [f"AHEAD({name});" for name in first if name in used and self.lines[name].type == "int"]
+        return [*self.render(first), *kept], rest
 
     def render(self, names: Sequence[str]) -> list[str]:
         return [f"const {self.lines[name].type} {name} = {self.lines[name].expression};" for name in names]

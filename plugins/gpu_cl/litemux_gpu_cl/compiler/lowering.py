@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from litemux.plugin import Array, CompileError, Graph, Op, Tensor
-from litemux_gpu_cl.compiler.emitter import is_storable
+from litemux_gpu_cl.compiler.c_types import is_storable
 from litemux_gpu_cl.compiler.nodes import Constant, Input, Node, walk
 from litemux_gpu_cl.compiler.tensors import copy, reduce, reshape
 

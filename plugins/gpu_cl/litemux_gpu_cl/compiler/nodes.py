@@ -73,6 +73,7 @@ class Map(Node):
     compute: Callable[[Cursor, Coordinates], str]
     taps: int = 1
     weight: int = 1
+    tap_operations: int = 1
     is_elementwise: bool = False
 
     def is_aligned(self, operand: Node) -> bool:
@@ -103,7 +104,7 @@ def operations(node: Node) -> int:
         return 2 * node.size * node.inputs[0].shape[2]
     if isinstance(node, Reduce):
         return node.inputs[0].size
-    return node.size * node.taps if isinstance(node, Map) else 0
+    return node.size * node.taps * node.tap_operations if isinstance(node, Map) else 0
 
 
 def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:

@@ -25,6 +25,9 @@ SERIAL_CYCLES, RESIDENT_THREADS = 6, 1024
 # With this many loads, neighbouring pixels are likely to share some.
 WINDOW_LOADS, PIXELS = 8, (2, 3, 4, 7)
 
+# With more loads, their addresses take longer to compute than a chain's step has to wait.
+MOST_LOADS_AHEAD = 24
+
 
 class Scope(NamedTuple):
     target: Target
@@ -38,6 +41,10 @@ class Scope(NamedTuple):
     @property
     def step_cycles(self) -> int:
         return STEP_LATENCY if self.mode.chained else LAUNCH_LATENCY
+
+    def works_ahead(self, work: Work) -> bool:
+        """Whether a thread should compute its addresses while the step waits."""
+        return self.mode.chained and work.loads <= MOST_LOADS_AHEAD
 
     @property
     def groups_per_unit(self) -> int:

@@ -9,11 +9,19 @@
 #define FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 {% if target.ptx %}
+// Releasing a gate holds a thread up for long, so its warp neither fetches weights nor watches the next gate.
+#define RELEASER {{ target.threads - 1 }}
+#define FETCHERS {{ target.threads - 32 }}
+// Keeps the compiler from putting off, until after the wait, what can be computed before it.
+#define AHEAD(x) __asm__ volatile("" :: "r"(x))
 INLINE int peek(__global int *gate) { int n; __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(n) : "l"(gate) : "memory"); return n; }
 INLINE void release(__global int *gate, int count) { __asm__ volatile("red.release.gpu.global.add.s32 [%0], %1;" :: "l"(gate), "r"(count) : "memory"); }
 INLINE int peek_host(__global uint *inbox) { int n; __asm__ volatile("ld.acquire.sys.global.s32 %0, [%1];" : "=r"(n) : "l"(inbox) : "memory"); return n; }
 INLINE uint nanoseconds(void) { uint now; __asm__ volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now)); return now; }
 {% else %}
+#define RELEASER 0
+#define FETCHERS {{ target.threads }}
+#define AHEAD(x)
 INLINE int peek(__global int *gate) { const int n = atomic_or(gate, 0); mem_fence(CLK_GLOBAL_MEM_FENCE); return n; }
 INLINE void release(__global int *gate, int count) { mem_fence(CLK_GLOBAL_MEM_FENCE); atomic_add(gate, count); }
 INLINE int peek_host(__global uint *inbox) { return *(volatile __global int *)inbox; }
@@ -59,7 +67,7 @@ INLINE void relay_arrivals(__global uint *inbox, __global int *gate) {
             tile += rescue ? 1 : GROUPS; \
             expected = level || rescue ? 0 : arrivals; \
         } while (tiles > 1 && tile < tiles); \
-        if (get_local_id(0) == 0) { \
+        if (get_local_id(0) == RELEASER) { \
             if (level + 1 < GATES) release(gates + (level + 1) * GATE_STRIDE, 1); \
             if (stamps) atomic_max(stamps + 1 + number, nanoseconds()); \
         } \

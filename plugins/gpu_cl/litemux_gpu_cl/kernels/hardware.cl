@@ -15,6 +15,40 @@ INLINE float fast_reciprocal(float x) { return 1.0f / x; }
 {% endif %}
 INLINE uint pack_halves(float a, float b) { return to_half(a) | (uint)to_half(b) << 16; }
 INLINE uint pack_bytes(int a, int b, int c, int d) { return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | (uint)d << 24; }
+{% for name, type in bytes.items() %}
+INLINE uint pack_saturated_{{ type }}(int a, int b, int c, int d) {
+{% if target.has_tensor_cores %}
+    __asm__("cvt.pack.sat.{{ name }}.s32.b32 %0, %1, %2, 0;" : "=r"(c) : "r"(d), "r"(c));
+    __asm__("cvt.pack.sat.{{ name }}.s32.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(b), "r"(a), "r"(c));
+    return a;
+{% else %}
+    return as_uint(convert_{{ type }}4_sat((int4)(a, b, c, d)));
+{% endif %}
+}
+{% endfor %}
+
+// `zip` deals out two bytes of each word in turn, and `dot` multiplies two bytes of a word by two shorts.
+{% for side, order in {"lo": "0x5140", "hi": "0x7362"}.items() %}
+INLINE int zip_{{ side }}(int a, int b) {
+{% if target.ptx %}
+    __asm__("prmt.b32 %0, %0, %1, {{ order }};" : "+r"(a) : "r"(b));
+    return a;
+{% else %}
+    return as_int((uchar4)(as_uchar4(a).{{ side }}, as_uchar4(b).{{ side }}).xzyw);
+{% endif %}
+}
+{% for name, type in bytes.items() %}
+INLINE int dot_{{ side }}_{{ type }}(int sum, int bytes, int shorts) {
+{% if target.ptx %}
+    __asm__("dp2a.{{ side }}.s32.{{ name[0] }}32 %0, %1, %2, %0;" : "+r"(sum) : "r"(shorts), "r"(bytes));
+    return sum;
+{% else %}
+    const int2 products = convert_int2(as_{{ type }}4(bytes).{{ side }}) * convert_int2(as_short2(shorts));
+    return sum + products.x + products.y;
+{% endif %}
+}
+{% endfor %}
+{% endfor %}
 
 // Copies to local memory, which may go on in the background until `finish_copies`.
 {% for size, type in {4: "uint", 8: "uint2", 16: "uint4"}.items() %}

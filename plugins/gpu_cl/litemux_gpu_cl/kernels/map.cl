@@ -5,6 +5,7 @@ const int unit = channel < {{ channels }} ? place * {{ channels }} + channel : {
 {% else %}
 const int unit = tile * {{ threads }} + thread;
 {% endif %}
+{{ ahead }}
 wait_for(gate, expected, mailbox);
 if (thread < {{ threads }} && unit < {{ units }}) {
     {{ code }}

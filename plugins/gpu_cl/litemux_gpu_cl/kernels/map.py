@@ -46,7 +46,9 @@ class MapKernel:
         units = -(-self.elements // (lanes * pixels))
         grid, span = self._grid(tiling), self._span(tiling)
         across = {"span": span, "spans": grid.copies, "channels": span and self.root.shape[-1] // lanes}
-        body = render("map.cl", threads=threads, units=units, code=block.code(*stores), **across)
+        ahead, rest = block.ahead(stores, self.scope.works_ahead(self._works[lanes, pixels]))
+        code = [*block.render(rest), *stores]
+        body = render("map.cl", threads=threads, units=units, ahead=ahead, code=code, **across)
         return Step("map", self.root, body, list(block.function.offsets), grid)
 
     @cached_property

@@ -3,13 +3,12 @@
 Whatever feeds the product is computed while a tile is staged, and whatever follows it at the store.
 """
 
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from litemux_gpu_cl.compiler.emitter import VECTOR_BYTES, Block, Cursor, Function, Store, vector_type
-from litemux_gpu_cl.compiler.index import ZERO, Index, unflatten, variable
+from litemux_gpu_cl.compiler.c_types import vector_type
+from litemux_gpu_cl.compiler.emitter import NO_CHECKS, VECTOR_BYTES, Block, Cursor, Function, Store
+from litemux_gpu_cl.compiler.index import ZERO, Index, outside_checks, unflatten, variable
 from litemux_gpu_cl.compiler.nodes import FLOAT16, FLOAT32, Constant, Matmul, Node, View
 from litemux_gpu_cl.compiler.plan import Grid
 from litemux_gpu_cl.compiler.tensors import UNROLLED_TAPS
@@ -26,6 +25,7 @@ from litemux_gpu_cl.kernels.base import (
 )
 from litemux_gpu_cl.kernels.matmul_cost import ranked_tilings
 from litemux_gpu_cl.kernels.matmul_tiling import MatmulTiling, Problem
+from litemux_gpu_cl.kernels.matmul_weights import pack
 
 EARLY_LOADS = 12
 # With less to stage on each compute unit, threads would idle if each took several pixels.
@@ -54,7 +54,7 @@ class MatmulKernel:
         self.groups = 1 if self.merges_items else groups * scope.mode.items
         self.rows = rows * scope.mode.items if self.merges_items else rows
         self.result_lanes = 1 if self.columns % 4 else 4
-        self._left_weights: list[Node] = []  # found with the problem
+        self._trials: dict[tuple[int, int], tuple[Block, list[str]]] = {}
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -65,19 +65,13 @@ class MatmulKernel:
 
     @cached_property
     def problem(self) -> Problem:
-        @cache
-        def staging(unit_words: int, pixels: int) -> tuple[Block, list[str]]:
-            return self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
-
-        narrowest = 4 // self.per_word
-        loads = Work.of(*staging(narrowest, 1)).loads
-        if self.scope.mode.chained and loads >= WINDOW_LOADS:
-            self._left_weights = self._weights_of(staging(narrowest, 1)[0])
-        widths = [4, 2, 1][: self.per_word.bit_length()] if loads == 1 else []
+        staging, narrowest = self._trial_staging, 4 // self.per_word
+        widths = [4, 2, 1][: self.per_word.bit_length()] if Work.of(*staging(narrowest, 1)).loads <= 1 else []
         copied_words = next((words for words in widths if staging(words, 1)[1][0].startswith("copy")), 0)
         unit_words = copied_words or narrowest
         is_large = self.rows * self.depth > WORDS_TO_SHARE_LOADS * self.scope.compute_units
         epilogue, store = self._epilogue(self.scope.function(), self.result_lanes)
+        is_narrow = self.scope.places[self.root].dtype.itemsize < 4
         return Problem(
             groups=self.groups,
             rows=self.rows,
@@ -86,10 +80,12 @@ class MatmulKernel:
             unit_words=unit_words,
             left=work_by_pixels(lambda n: Work.of(*staging(unit_words, n)), self._width if is_large else 1),
             left_is_copied=bool(copied_words),
+            ignores_padding=self.per_word == 4 and self.scope.target.has_tensor_cores,
             left_weight_words=4 * sum(map(_vectors, self._left_weights)),
             right_is_copied=self.is_packed,
             epilogue=Work.of(epilogue, [store.statement]),
             epilogue_lanes=self.result_lanes,
+            widest_lanes=8 if is_narrow and self.columns % 8 == 0 else self.result_lanes,
             on_threads=not self.is_half,
             on_tensor_cores=self.per_word > 1 and self.scope.target.has_tensor_cores,
         )
@@ -98,19 +94,16 @@ class MatmulKernel:
         t, problem, threads = MatmulTiling(*tiling), self.problem, self.scope.target.threads
         function = self.scope.function()
         chunks = ceil_div(self.depth, t.depth)
-        local_words, left_weights = ceil_div(int(t.local_words), 4) * 4, []
-        for node in self._left_weights if t.holds_left_weights(problem, self.scope) else ():
-            function.at_hand[node] = local_words
-            left_weights.append((function.offset(node, VECTOR_BYTES), local_words, _vectors(node)))
-            local_words += 4 * _vectors(node)
+        left_weights, sums_word, local_words = self._share_out_local_memory(function, t)
         left, left_stores = self._stage_left(function, problem.unit_words, chunks * t.depth, t.pixels)
+        is_one_turn = chunks == 1 and t.left_units(problem) <= threads
+        works_ahead = is_one_turn and self.scope.works_ahead(problem.left[t.pixels])
+        left_ahead, staging = left.ahead(left_stores, works_ahead)
         lanes = int(t.result_lanes(problem, threads))
         epilogue, store = self._epilogue(function, lanes)
-        late = epilogue.needed([store.statement])
-        early = epilogue.independent_loads(late)
-        # A thread that finishes one vector can fetch its bias and residual before the product is done.
         is_single = t.rows * t.columns <= threads * lanes and t.passes == 1
-        early = epilogue.needed(early) if is_single and len(early) <= EARLY_LOADS else []
+        result_ahead, early, late = _in_three_parts(epilogue, store, is_single)
+        packed = pack(self.anchor, self.element, t, lanes) if self.is_packed else None
         kinds = [_PTX_TYPES.get(node.dtype.name, "") for node in self.anchor.inputs]
         row_tiles, column_tiles = ceil_div(self.rows, t.rows), ceil_div(self.columns, t.columns)
         body = render(
@@ -125,13 +118,19 @@ class MatmulKernel:
             product="half" if self.is_half else "_".join(kinds) if self.per_word == 4 else "plain",
             right_zero=self.anchor.right_zero,
             weight_groups=self.anchor.shape[0],
-            weights=function.offset(self._pack(t, chunks), 16) if self.is_packed else None,
+            weights=packed and function.offset(packed, VECTOR_BYTES),
             left_weights=left_weights,
-            left=left.code(*left_stores),
+            depth_units=ceil_div(self.depth, problem.unit_words),
+            works_ahead=works_ahead,
+            left_ahead=left_ahead,
+            left=[*left.render(staging), *left_stores],
+            is_single=is_single,
+            result_ahead=result_ahead,
+            sums_word=sums_word,
             left_unroll=t.left_unroll(problem, problem.left[t.pixels].loads),
             right=None if self.is_packed else self._stage_right(function, t, chunks),
-            early=epilogue.render(early),
-            late=epilogue.render([name for name in late if name not in early]),
+            early=early,
+            late=late,
             store=store,
             lanes=lanes,
             together=t.results_together(problem, threads),
@@ -142,10 +141,37 @@ class MatmulKernel:
             grid = Grid(self.anchor.shape[0], 1, row_tiles * column_tiles)
         return Step("matmul", self.root, body, list(function.offsets), grid, local_words)
 
-    def _weights_of(self, staging: Block) -> list[Node]:
-        """Those of a fused depthwise convolution, all of which each tile reads."""
+    def _trial_staging(self, unit_words: int, pixels: int) -> tuple[Block, list[str]]:
+        if (key := (unit_words, pixels)) not in self._trials:
+            self._trials[key] = self._stage_left(self.scope.function(), unit_words, self.depth, pixels)
+        return self._trials[key]
+
+    @cached_property
+    def _left_weights(self) -> list[Node]:
+        """Those of a fused depthwise convolution, which a chain's step can fetch while it waits."""
+        staging, stores = self._trial_staging(4 // self.per_word, 1)
+        if not self.scope.mode.chained or Work.of(staging, stores).loads < WINDOW_LOADS:
+            return []
         read = dict.fromkeys(node for node, _ in staging.function.offsets if isinstance(node, Constant))
         return [node for node in read if node.size <= UNROLLED_TAPS * self.left.shape[2]]
+
+    def _share_out_local_memory(
+        self, function: Function, t: MatmulTiling
+    ) -> tuple[list[tuple[str, int, int]], int, int]:
+        """Return where the left side's weights go, the first word of the sums, and the words in all."""
+        words, fetches = ceil_div(int(t.local_words), 4) * 4, []
+        for node in self._left_weights if t.holds_left_weights(self.problem, self.scope) else ():
+            function.at_hand[node] = words
+            fetches.append((function.offset(node, VECTOR_BYTES), words, _vectors(node)))
+            words += 4 * _vectors(node)
+        # Sums that overwrite nothing need no barrier before them.
+        more = words + int(t.sum_words)
+        has_room = self.scope.mode.chained and more + 4 <= self.scope.target.local_bytes // 4
+        return (
+            (fetches, words, more)
+            if has_room and t.passes == 1 and t.depth >= self.depth
+            else (fetches, 0, words)
+        )
 
     @property
     def _width(self) -> int:
@@ -168,26 +194,25 @@ class MatmulKernel:
     ) -> tuple[Block, list[str]]:
         lanes = unit_words * self.per_word
         block = Block(function, lanes)
-        first = variable("unit", ceil_div(depth, unit_words)) * lanes
+        units = ceil_div(self.depth, unit_words)
+        first = variable("unit", units) * lanes
+        # Past the depth, integers meet weights that equal their zero point; a float could be NaN.
+        fill = 0 if self.is_float else None
+        wanted = [variable("wanted_depth", ceil_div(depth, unit_words))]
+        checks = outside_checks(wanted, (units,)) if self.is_float else NO_CHECKS
         stores = []
         for pixel in range(pixels):
             item, group, row = self._locate(variable("row", self.rows // pixels) * pixels + pixel)
-            # Past the depth, integers meet weights that equal their zero point; a float could be NaN.
-            fill = 0 if self.is_float else None
+            cursor = Cursor(block, item)
             values = [
-                Cursor(block, item).read(self.left, (group, row, first + lane), fill) for lane in range(lanes)
+                cursor.read(self.left, (group, row, first + lane), fill, checks) for lane in range(lanes)
             ]
-            target = f"staged + {pixel} * left_stride"
+            target = f"scratch + staged + {pixel} * left_stride"
             if source := block.copy_source(values, self.element):
                 stores.append(f"copy{4 * unit_words}({target}, {source});")
             else:
-                pack = {1: "as_uint({})", 2: "pack_halves({})", 4: "pack_bytes({})"}[self.per_word]
-                words = [
-                    pack.format(", ".join(values[i : i + self.per_word]))
-                    for i in range(0, lanes, self.per_word)
-                ]
                 c_type = vector_type("uint", unit_words)
-                stores.append(f"*(__local {c_type} *)({target}) = ({c_type})({', '.join(words)});")
+                stores.append(f"*(__local {c_type} *)({target}) = {block.words(values, self.element)};")
         return block, stores
 
     def _stage_right(self, function: Function, t: MatmulTiling, chunks: int) -> list[str]:
@@ -204,18 +229,18 @@ class MatmulKernel:
         flat = row * self.columns + variable("result_unit", self.columns // lanes) * lanes
         return block, finish(block, self.root, self.anchor, flat)
 
-    def _pack(self, t: MatmulTiling, chunks: int) -> Constant:
-        """Lay the weights out as local memory will hold them, so that staging is one straight copy."""
-        assert isinstance(self.right, Constant)
-        weights = self.right.data.astype(self.element if self.is_float else self.right.dtype, copy=False)
-        groups, columns, depth = weights.shape
-        widths = [(0, 0), (0, -columns % t.columns), (0, chunks * t.depth * self.per_word - depth)]
-        words = np.ascontiguousarray(np.pad(weights, widths, constant_values=self.anchor.right_zero)).view(
-            np.int32
-        )
-        tiles = words.reshape(groups, -1, t.columns, chunks, t.depth // 4, 4).transpose(0, 1, 3, 5, 4, 2)
-        planes = tiles.reshape(-1, t.depth // 4 * t.columns)
-        return Constant(np.pad(planes, [(0, 0), (0, t.right_plane - planes.shape[1])]))
+
+def _in_three_parts(epilogue: Block, store: Store, is_single: bool) -> tuple[list[str], list[str], list[str]]:
+    """A thread that finishes one vector finds its addresses at once, and loads before the product is done."""
+    ahead, rest = epilogue.ahead([store.statement], is_single)
+    waiting = epilogue.dependent(rest, ["sum"])
+    loads = epilogue.loading([name for name in rest if name not in waiting])
+    early = epilogue.needed(loads) if is_single and len(loads) <= EARLY_LOADS else []
+    return (
+        ahead,
+        epilogue.render([n for n in rest if n in early]),
+        epilogue.render([n for n in rest if n not in early]),
+    )
 
 
 def _vectors(node: Node) -> int:

@@ -56,7 +56,7 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
     threads = scope.target.threads
     tiles = problem.groups * ceil_div(problem.rows, t.rows) * ceil_div(problem.columns, t.columns)
     per_unit = ceil_div(tiles, scope.compute_units)
-    sums = t.worker_rows * t.worker_columns // np.where(t.on_tensor_cores, WARP, 1)
+    sums = t.thread_sums
     fitting = np.minimum(
         UNIT_LOCAL_WORDS // t.local_words, UNIT_REGISTERS // threads // (OTHER_REGISTERS + sums)
     )
@@ -65,7 +65,7 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
 
     works = np.array([problem.left.get(pixels, (0, 0)) for pixels in range(max(problem.left) + 1)])
     instructions, loads = works[t.pixels].T
-    units = t.rows // t.pixels * t.depth // problem.unit_words
+    units = t.left_units(problem)
     rounds = ceil_div(units, threads)
     trips = (
         1 if problem.left_is_copied else ceil_div(rounds, t.left_unroll(problem, loads)) * ceil_div(loads, 24)
@@ -80,9 +80,9 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
 
     lanes = t.result_lanes(problem, threads)
     results = t.rows * t.columns // lanes
-    result_rounds = ceil_div(results, threads)
+    result_rounds = t.result_rounds(problem, threads) * np.maximum(t.passes, 1)
     share = (lanes + 1) / (problem.epilogue_lanes + 1)
-    result_instructions = share * (problem.epilogue.instructions + 5 * t.splits)
+    result_instructions = share * (problem.epilogue.instructions + 5 * t.splits * (t.passes > 0))
     reloads = (result_rounds > 1) * (problem.epilogue.loads > 0)
     sectors = ceil_div(t.columns, 8) * (t.columns < problem.columns)
     return {
@@ -96,7 +96,7 @@ def cost_features(problem: Problem, t: MatmulTiling, scope: Scope) -> dict[str, 
         "multiply_serial": waves * steps * (step_instructions + 30),
         "multiply_issue": per_unit * steps * step_instructions * warps / 4,
         "multiply_loads": per_unit * steps * local_loads * warps * np.where(t.on_tensor_cores, 1, 2),
-        "sum_traffic": per_unit * t.splits * t.rows * t.columns / 16,
+        "sum_traffic": per_unit * (t.passes > 0) * t.splits * t.rows * t.columns / 16,
         "result_latency": waves * result_rounds * reloads * 100,
         "result_serial": waves * result_rounds * result_instructions,
         "result_issue": per_unit * ceil_div(results, WARP) * result_instructions / 4,

@@ -19,7 +19,7 @@ THREAD_SHAPES = ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8))
 WARP_SHAPES = ((16, 8), (16, 16), (16, 32), (32, 16), (32, 32), (32, 64), (64, 32))
 # (most words of depth at a time, buffers)
 PIPELINES = ((1 << 20, 1), (32, 1), (64, 2), (32, 2), (16, 2))
-EPILOGUE_CODE, OVERLAPPED_LOADS = 240, 8
+EPILOGUE_CODE, UNROLLED_CODE, OVERLAPPED_LOADS = 240, 1500, 8
 
 
 class Problem(NamedTuple):
@@ -32,10 +32,12 @@ class Problem(NamedTuple):
     unit_words: int
     left: dict[int, Work]
     left_is_copied: bool
+    ignores_padding: bool  # past the depth, any integer will do, as it meets the weights' zero point
     left_weight_words: int  # that a chain's step can fetch while it waits
     right_is_copied: bool
     epilogue: Work
     epilogue_lanes: int
+    widest_lanes: int  # of a store, for narrow types
     on_threads: bool
     on_tensor_cores: bool
 
@@ -48,7 +50,7 @@ class MatmulTiling(NamedTuple):
     worker_columns: Any
     splits: Any  # workers that share one result, each summing a part of the depth
     buffers: Any  # 2 stages the next chunk while this one is multiplied
-    passes: Any  # the sums go through local memory in this many parts
+    passes: Any  # the sums go through local memory in this many parts; with 0, each thread finishes its own
     pixels: Any  # rows that one thread stages together, so that their windows share loads
 
     @property
@@ -58,6 +60,10 @@ class MatmulTiling(NamedTuple):
     @property
     def workers(self) -> Any:
         return (self.rows // self.worker_rows) * (self.columns // self.worker_columns)
+
+    @property
+    def thread_sums(self) -> Any:
+        return self.worker_rows * self.worker_columns // np.where(self.on_tensor_cores, WARP, 1)
 
     # The paddings below keep the threads of a warp in different banks of local memory.
     @property
@@ -80,7 +86,7 @@ class MatmulTiling(NamedTuple):
 
     @property
     def sum_words(self) -> Any:
-        return self.splits * self.rows // self.passes * self.sum_stride
+        return (self.passes > 0) * self.splits * self.rows // np.maximum(self.passes, 1) * self.sum_stride
 
     @property
     def local_words(self) -> Any:
@@ -90,13 +96,28 @@ class MatmulTiling(NamedTuple):
         """With room to align them, and for the vector that a kernel's scratch has to spare."""
         return self.local_words + problem.left_weight_words + 8 <= scope.target.local_bytes // 4
 
+    def row_units(self, problem: Problem) -> Any:
+        """How many units of a row are staged at a time."""
+        words = np.minimum(self.depth, problem.depth) if problem.ignores_padding else self.depth
+        return ceil_div(words, problem.unit_words)
+
+    def left_units(self, problem: Problem) -> Any:
+        return self.rows // self.pixels * self.row_units(problem)
+
     def result_lanes(self, problem: Problem, threads: int) -> Any:
-        """Results are finished four at a time, unless there is a thread for each."""
-        return np.where(self.rows * self.columns <= threads, 1, problem.epilogue_lanes)
+        """Results are finished four at a time, unless there is a thread for each, or a warp has many."""
+        own = np.where(self.worker_columns >= 4 * problem.widest_lanes, problem.widest_lanes, 4)
+        shared = np.where(self.rows * self.columns <= threads, 1, problem.epilogue_lanes)
+        return np.where(self.passes, shared, own)
+
+    def result_rounds(self, problem: Problem, threads: int) -> Any:
+        """How many vectors a thread finishes in a pass."""
+        shared = ceil_div(self.rows // np.maximum(self.passes, 1) * self.columns, threads)
+        return ceil_div(np.where(self.passes, shared, self.thread_sums), self.result_lanes(problem, threads))
 
     def results_together(self, problem: Problem, threads: int) -> Any:
         """How many vectors a thread finishes at a time, so that their loads overlap."""
-        rounds = ceil_div(self.rows // self.passes * self.columns // problem.epilogue_lanes, threads)
+        rounds = self.result_rounds(problem, threads)
         most = np.clip(EPILOGUE_CODE // problem.epilogue.instructions, 1, 4) if problem.epilogue.loads else 1
         return ceil_div(rounds, ceil_div(rounds, most))
 
@@ -138,6 +159,9 @@ def legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
     splits = ceil_div(depth // grain, ceil_div(depth // grain, most_splits))
     tilings = MatmulTiling(rows, columns, depth, worker_rows, worker_columns, splits, buffers, 1, pixels)
     passes = 2 ** np.ceil(np.log2(np.maximum(tilings.sum_words / budget, 1))).astype(int)
+    has_vectors = (problem.epilogue_lanes == 4) & (worker_columns >= np.where(on_tensor_cores, 16, 4))
+    is_short = tilings.thread_sums // 4 * problem.epilogue.instructions <= UNROLLED_CODE
+    passes = np.where((splits == 1) & has_vectors & is_short, 0, passes)
     tilings = tilings._replace(passes=passes)
     legal = (
         (rows % worker_rows == 0)
@@ -145,7 +169,7 @@ def legal_tilings(problem: Problem, scope: Scope) -> MatmulTiling:
         & (rows % pixels == 0)
         & (threads <= scope.target.threads)
         & (tilings.local_words <= budget)
-        & (np.where(on_tensor_cores, worker_rows // 16, worker_rows) % passes == 0)
+        & (np.where(on_tensor_cores, worker_rows // 16, worker_rows) % np.maximum(passes, 1) == 0)
         & ((buffers == 1) | (chunks > 1))
     )
     return MatmulTiling(*(field[legal] for field in tilings))

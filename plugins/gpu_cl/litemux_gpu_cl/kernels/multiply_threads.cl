@@ -46,3 +46,9 @@ if (pass == {{ i // per_pass }}) {
 }
 {% endfor %}
 {% endmacro %}
+
+{% macro result() %}
+const uint down = slot / {{ vectors }}, across = slot % {{ vectors }};
+const int tile_row = down * {{ down }} + worker_row, tile_unit = across * {{ across }} + worker_column;
+const {{ scalar }}4 sum = sums[down][across]{{ " - %d * row_sums[down]" % right_zero if right_zero }};
+{% endmacro %}

@@ -50,3 +50,14 @@ if (pass == {{ i // per_pass }}) {
 }
 {% endfor %}
 {% endmacro %}
+
+{# A thread has two columns of each block, which the order of the packed weights makes neighbours. #}
+{% macro result() %}
+{% set blocks = lanes // 2 %}
+{% set vectors = column_blocks // blocks %}
+const uint block = slot / {{ 2 * vectors }}, lower = slot / {{ vectors }} % 2, across = slot % {{ vectors }};
+const int tile_row = (block * {{ down }} + worker_row) * 16 + lower * 8 + line, tile_unit = (worker_column * {{ vectors }} + across) * 4 + part;
+#define PAIR(sums) (lower ? sums.hi : sums.lo)
+const {{ scalar }}{{ lanes }} sum = ({{ scalar }}{{ lanes }})({% for j in range(blocks) %}PAIR(sums[block][across * {{ blocks }} + {{ j }}]){{ ", " if not loop.last }}{% endfor %}){{ " - %d * PAIR(row_sums[block]).x" % right_zero if right_zero }};
+#undef PAIR
+{% endmacro %}

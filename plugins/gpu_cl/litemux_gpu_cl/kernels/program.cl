@@ -11,6 +11,8 @@
 {% include "chain_sync.cl" %}
 {% else %}
 #define wait_for(gate, expected, mailbox)
+#define AHEAD(x)
+#define FETCHERS {{ target.threads }}
 {% endif %}
 
 {% for number, function in functions.items() %}
@@ -35,6 +37,8 @@ KERNEL kernel{{ number }}(BUFFERS{{ offsets(function.offsets|length, true) }}) {
 KERNEL chain{{ loop.index0 }}(__global uint *arena, const __global uint *restrict weights, __global uint *inbox, __global uint *outbox,
              __global int *gates, __global int *next_gates, __global uint *stamps, int rescue) {
     {{ scratch(functions.values()|map(attribute="local_words")|max) }}
+    // An address that the compiler cannot foresee stays in a register, where a known one is looked up again and again.
+    __local uint *shared = (__local uint *)(scratch + rescue / 2);
     const int group = get_group_id(0);
     if (rescue && !(inbox[STALL_WORD] | outbox[STALL_WORD])) return;
     {% if part[0].number == 0 %}
@@ -47,7 +51,7 @@ KERNEL chain{{ loop.index0 }}(__global uint *arena, const __global uint *restric
     {% endif %}
     {% for link in part %}
     LINK({{ link.number }}, {{ link.first_group }}, {{ link.tiles }}, {{ link.level }}, {{ link.expected }},
-         step{{ link.function }}(arena, weights, {{ "inbox" if link.level == 0 else "outbox" }}, (__local uint *)scratch, tile, gates + {{ link.level }} * GATE_STRIDE, expected{% for offset in link.offsets %}, {{ offset }}{% endfor %}))
+         step{{ link.function }}(arena, weights, {{ "inbox" if link.level == 0 else "outbox" }}, shared, tile, gates + {{ link.level }} * GATE_STRIDE, expected{% for offset in link.offsets %}, {{ offset }}{% endfor %}))
     {% endfor %}
     {% if is_last and loop.last %}
     if (rescue && get_local_id(0) == 0) inbox[STALL_WORD] = outbox[STALL_WORD] = 0;

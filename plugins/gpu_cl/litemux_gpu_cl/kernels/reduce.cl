@@ -19,14 +19,18 @@ if (active) {
     }
     partial[thread] = sum;
 }
-#pragma unroll 1
-for (int distance = {{ ways // 2 }}; distance > 0; distance /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (active && way < distance) {
-        const {{ type }} other = partial[thread + distance * {{ 1 if along_rows else units }}];
-        partial[thread] = sum = {{ combine("sum", "other") }};
+{% for reach in reaches %}
+{% set distance = loop.nextitem|default(1) %}
+barrier(CLK_LOCAL_MEM_FENCE);
+if (active && way < {{ distance }}) {
+    #pragma unroll
+    for (int further = {{ distance }}; further < {{ reach }}; further += {{ distance }}) {
+        const {{ type }} other = partial[thread + further * {{ 1 if along_rows else units }}];
+        sum = {{ combine("sum", "other") }};
     }
+    {{ "partial[thread] = sum;" if not loop.last }}
 }
+{% endfor %}
 if (active && way == 0 && tile * {{ units }} + slot < {{ total_units }}) {
     {{ epilogue }}
 }

@@ -3,7 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function, literal, value_type, vector_type
+from litemux_gpu_cl.compiler.c_types import literal, value_type, vector_type
+from litemux_gpu_cl.compiler.emitter import Block, Cursor, Function
 from litemux_gpu_cl.compiler.index import unflatten, variable
 from litemux_gpu_cl.compiler.nodes import Node, Reduce
 from litemux_gpu_cl.compiler.plan import Grid
@@ -21,6 +22,7 @@ from litemux_gpu_cl.kernels.base import (
 
 UNROLLED_LOADS = 8
 TREE_LEVEL_CYCLES = 70
+FAN_IN_BITS = 3  # between two barriers, a thread combines eight partial results
 SECTOR_BYTES = 32
 
 
@@ -61,6 +63,7 @@ class ReduceKernel:
             type=c_type,
             units=units,
             ways=ways,
+            reaches=[ways >> bits for bits in range(0, ways.bit_length() - 1, FAN_IN_BITS)],
             rounds=rounds,
             total_units=self.units,
             along_rows=self.inner == 1,

@@ -37,7 +37,7 @@ def depthwise_conv(o: Operation) -> Node:
         image = view(image, (*image.shape[:3], channels), lambda n, y, x, c: (n, y, x, c // multiplier))
     taps = windows(image, sweeps(o, (height, width)), product.data_zero)
     shape = (height * width, channels)
-    sums = product.multiply_channels(reshape(taps, (-1, *shape)), reshape(product.weights, shape))
+    sums = product.multiply_channels(reshape(taps, (-1, *shape)), reshape(product.weights, shape), width)
     # In the picture's shape, so that a kernel of its own can tell which pixels are neighbours.
     return product.finish(reshape(sums, o.output.shape))
 

@@ -6,7 +6,7 @@ from functools import reduce as fold
 import numpy as np
 
 from litemux.plugin import Graph
-from litemux_gpu_cl.compiler.emitter import STORED_TYPES
+from litemux_gpu_cl.compiler.c_types import STORED_TYPES
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import BOOL, FLOAT16, FLOAT32, INT32, Constant, Node
 from litemux_gpu_cl.compiler.tensors import apply, reshape

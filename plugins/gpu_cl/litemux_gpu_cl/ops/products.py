@@ -7,7 +7,8 @@ import numpy as np
 from litemux.plugin import Array, Tensor
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal
 from litemux_gpu_cl.compiler.nodes import FLOAT32, INT32, Constant, Node
-from litemux_gpu_cl.compiler.tensors import apply, concatenate, matmul, reduce, reshape, take
+from litemux_gpu_cl.compiler.packed_bytes import weigh_bytes
+from litemux_gpu_cl.compiler.tensors import UNROLLED_TAPS, apply, concatenate, matmul, reduce, reshape, take
 from litemux_gpu_cl.ops import quantization as q
 
 
@@ -55,12 +56,14 @@ class Product:
             excess, self.bias = excess + self.bias.data.reshape(excess.shape), None
         return apply("{0} + {1}", sums, excess[:, None, :])
 
-    def multiply_channels(self, taps: Node, weights: Node) -> Node:
-        """The sums of (pixels, taps, channels) by (taps, channels), each channel on its own."""
+    def multiply_channels(self, taps: Node, weights: Node, width: int) -> Node:
+        """Each channel's sums of (pixels, taps, channels) by (taps, channels), `width` taps to a row."""
         if self.is_integer:
             weights = q.centred(weights, self.weights_zero)
             if isinstance(weights, Constant) and isinstance(self.bias, Constant):
                 self.bias = Constant(self.bias.data - self.data_zero * weights.data.sum(0, dtype=np.int32))
+                if len(weights.data) <= UNROLLED_TAPS:
+                    return weigh_bytes(taps, weights.data, width)
             else:
                 taps = q.centred(taps, self.data_zero)
         return reduce(apply("{0} * {1}", taps, weights, dtype=weights.dtype), [1], "sum")

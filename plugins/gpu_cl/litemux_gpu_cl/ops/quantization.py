@@ -7,6 +7,7 @@ import numpy as np
 from litemux.plugin import ACTIVATION_RANGES, Array, Tensor
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal
 from litemux_gpu_cl.compiler.nodes import FLOAT32, INT32, Constant, Node
+from litemux_gpu_cl.compiler.packed_bytes import saturate
 from litemux_gpu_cl.compiler.tensors import Operand, apply, as_node
 
 FLOAT = "float32"
@@ -143,5 +144,7 @@ def activate(node: Node, output: Tensor, activation: str) -> Node:
     elif activation == "NONE" and node.dtype == output.dtype:
         return node
     limits = np.iinfo(output.dtype)
+    if node.dtype == INT32 and limits.bits == 8 and low <= limits.min and high >= limits.max:
+        return saturate(node, output.dtype)
     bounds = (np.array(int(bound), node.dtype) for bound in (max(low, limits.min), min(high, limits.max)))
     return apply("clamp({0}, {1}, {2})", node, *bounds, dtype=output.dtype)

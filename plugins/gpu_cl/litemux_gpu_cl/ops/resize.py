@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litemux_gpu_cl.compiler.emitter import Cursor, literal
+from litemux_gpu_cl.compiler.c_types import literal
+from litemux_gpu_cl.compiler.emitter import Cursor
 from litemux_gpu_cl.compiler.index import Coordinates, Index
 from litemux_gpu_cl.compiler.lowering import Operation, Refusal, lowers
 from litemux_gpu_cl.compiler.nodes import FLOAT32, INT32, DType, Map, Node, View
