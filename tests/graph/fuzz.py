@@ -1,8 +1,9 @@
-"""Load and run mutants of our test models: python tests/graph/fuzz.py FIRST_SEED COUNT [BACKEND...].
+"""Load and run mutants of our test models, or of the given ones.
 
 Each runs in a forked child with bounded time and memory. Anything but a result or a LitemuxError is printed.
 """
 
+import argparse
 import contextlib
 import os
 import random
@@ -10,6 +11,7 @@ import resource
 import signal
 import sys
 import traceback
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -113,9 +115,12 @@ CHANGES = [change_shape, resize_constant, change_constant, change_type, change_q
 CHANGES += [change_shape, change_op, change_option]
 
 
-def mutant(seed):
+def mutant(seed, paths=()):
     """Return what was done, and the bytes."""
     rng = random.Random(seed)
+    if paths:
+        path = rng.choice(paths)
+        return mutate(rng, path.stem, path.read_bytes())
     if seed % 8 == 7:
         with contextlib.suppress(TypeError):  # a value does not fit its field
             name, graph = made_up_op(rng)
@@ -126,17 +131,20 @@ def mutant(seed):
         case = rng.choice(CASES)
         name, builder = case.name, case.build()
         outputs = builder.ops[-1].outputs
-    data = builder.tflite(*outputs, signature="main")
+    return mutate(rng, name, builder.tflite(*outputs, signature="main"))
+
+
+def mutate(rng, name, data):
     if rng.random() < 0.15:
         garbled = bytearray(data)
         for _ in range(rng.randint(1, 4)):
             garbled[rng.randrange(min(len(data), 1500))] = rng.choice([0, 255, rng.randrange(256)])
         return f"bytes of {name}", bytes(garbled[: rng.choice([None, None, rng.randrange(len(data))])])
     model, change = tflite.ModelT.InitFromPackedBuf(data), rng.choice(CHANGES)
-    change(rng, model, model.subgraphs[0])
     try:
+        change(rng, model, rng.choice(model.subgraphs))
         return f"{change.__name__} of {name}", pack(model)
-    except TypeError:  # the value does not fit its field
+    except (TypeError, IndexError, ValueError):  # there is nothing to change, or the value does not fit
         return name, data
 
 
@@ -175,13 +183,18 @@ def outcome(data, backends):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:3])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("count", type=int)
+    parser.add_argument("--backends", nargs="+", default=CPU_BACKENDS)
+    parser.add_argument("--models", nargs="+", type=Path, help="small files to mutate")
+    arguments = parser.parse_args()
     exercise(demo.MODEL.read_bytes(), CPU_BACKENDS)  # so that no child has to import anything
     findings = 0
-    for seed in range(first, first + count):
-        what, data = mutant(seed)
-        if found := outcome(data, sys.argv[3:] or CPU_BACKENDS):
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        what, data = mutant(seed, arguments.models)
+        if found := outcome(data, arguments.backends):
             findings += 1
             print(f"seed {seed}: {found} after {what}", flush=True)
-    print(f"{findings} findings in {count} mutants")
+    print(f"{findings} findings in {arguments.count} mutants")
     sys.exit(findings > 0)
