@@ -6,8 +6,10 @@ import pytest
 import litemux
 from litemux.custom_ops import resolve_custom_ops
 from litemux.errors import ModelError
+from litemux.graph import custom_options
 from litemux.graph.reader import read
 from litemux.testing import Builder, distance, oracle
+from litemux.testing.cases.case import strides, window
 
 with np.load(Path(__file__).with_name("recordings.npz")) as archive:
     RECORDED = dict(archive)
@@ -65,3 +67,12 @@ def test_resampler_takes_nan_and_infinity_as_outside():
     warp = np.array([[np.nan, 0], [0, np.inf], [-1e30, 0], [1, 0]], np.float32).reshape(1, 2, 2, 2)
     y = b.op("Resampler", b.input((1, 2, 2, 1)), warp)
     assert oracle(b.graph(y), b.inputs)[0].ravel().tolist() == [0, 0, 0, b.inputs[0][0, 0, 1, 0]]
+
+
+def test_a_window_that_would_take_hours_is_refused():
+    b = Builder()
+    options = {"padding": "SAME", **window(2, 2), **strides(2, 2)}
+    values, _ = b.multi_op("MaxPoolingWithArgmax2D", 2, b.input((1, 4, 4, 1)), **options)
+    b.ops[-1].custom_options = custom_options.encode(b.ops[-1].type, options | window(2, 12_000_000))
+    with pytest.raises(ModelError, match="a window of at most 1,024 pixels"):
+        litemux.load(b.tflite(values), "cpu")

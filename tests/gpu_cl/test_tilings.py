@@ -30,9 +30,18 @@ def layers(dtype):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
-@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize(
+    ("dtype", "precision", "bound"),
+    [
+        ("float32", "fp32", 1e-5),
+        ("uint8", "fp32", 0),
+        pytest.param("float32", "half", 2e-3, marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("limits", [SMALL_MOBILE_GPU, LARGE_GPU], ids=["small", "large"])
-def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, limits, dtype, seed):
+def test_any_candidate_is_right(
+    run_checked, impose, executables, monkeypatch, limits, dtype, precision, bound, seed
+):
     def pick(assembler):
         rng = random.Random(seed)
         return {key: rng.choice(list(layer.candidates)) for key, layer in assembler.kinds.items()}
@@ -41,7 +50,7 @@ def test_any_candidate_is_right(run_checked, impose, executables, monkeypatch, l
     monkeypatch.setattr(choices, "STEPS_WORTH_PARTING", 0)
     monkeypatch.setattr(Assembler, "first_choices", pick)
     builder, outputs = layers(dtype)
-    run_checked(builder, *outputs, bound=1e-5 if dtype == "float32" else 0, single_launch=False)
+    run_checked(builder, *outputs, bound=bound, precision=precision, single_launch=False)
     [executable] = executables
     assert executable.plan.threads <= limits.get("threads", 256)
     granted = widened(executable.session.target, Mode(), Compilers(executable.session))

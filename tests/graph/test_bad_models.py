@@ -103,6 +103,16 @@ def test_a_product_whose_scales_are_too_far_apart_is_kept_from_xnnpack():
         assert "too far apart" in model.report.ops[1].reason
 
 
+def test_such_a_product_is_also_kept_from_xnnpack_as_a_devices_fallback():
+    b = Builder()
+    x = b.input((1, 5, 5, 4), "int8")
+    y = b.conv(b.op("ADD", b.depthwise(x), x), 1, 3)
+    y.quantization = replace(y.quantization, scale=np.float32([1e-8]))
+    with litemux.load(b.tflite(y), {"name": "gpu_cl", "cpu_ops": ["ADD", "CONV_2D"]}) as model:
+        assert model.run(*b.inputs)[0].shape == y.shape
+        assert [op.backend for op in model.report.ops] == ["gpu_cl", "cpu", "cpu"]
+
+
 def test_a_sound_gather_and_scatter_of_stablehlo_pass_their_checks():
     x, rows, y = (
         Tensor(name, shape, np.dtype("f"))

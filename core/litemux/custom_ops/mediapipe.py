@@ -12,6 +12,8 @@ from litemux.graph.ir import ACTIVATION_RANGES, Array, Shape
 Options = dict[str, Any]
 Pair = tuple[int, int]  # height, width
 
+_LARGEST_WINDOW = 1024  # each pixel of which takes a pass over the image
+
 
 def _require(holds: bool, what: str) -> None:
     if not holds:
@@ -28,7 +30,9 @@ def _strides(options: Options) -> Pair:
 
 
 def _window(options: Options) -> Pair:
-    return _pair(options, "filter_height", "filter_width")
+    window = _pair(options, "filter_height", "filter_width")
+    _require(math.prod(window) <= _LARGEST_WINDOW, f"a window of at most {_LARGEST_WINDOW:,} pixels")
+    return window
 
 
 def _output_size(options: Options) -> Pair:

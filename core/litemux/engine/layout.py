@@ -20,7 +20,7 @@ class Step(NamedTuple):
     inputs: list[int]
     outputs: list[int]
     flops: int  # that threads could share
-    dynamic: bool  # some of its shapes depend on values
+    is_awkward: bool  # so that only the plainest kernels will do
     ops: list[tuple[list[int], str | None]]  # each one's sources, and why the backend does not run it
 
 
@@ -95,7 +95,7 @@ def lay_out(job: Job, choice: Choice, shapes: Shapes, device: str) -> Layout:
             found["inputs"],
             found["outputs"],
             found["flops"],
-            found["dynamic"],
+            found["is_awkward"],
             found["ops"],
         )
 
@@ -116,7 +116,7 @@ def _describe(job: Job, graph: Graph, pieces: list[Any], places: Any) -> dict[st
             "inputs": [number[tensor] for tensor in piece.graph.inputs],
             "outputs": [number[tensor] for tensor in piece.graph.outputs],
             "flops": shareable_flops(piece.graph.all_ops()),
-            "dynamic": any(tensor.dynamic for tensor in piece.graph.tensors()),
+            "is_awkward": piece.role == "cpu" and _is_awkward(piece.graph, job.fallbacks[0]),
             "ops": [(op.sources, places[op][1] if op in places else None) for op in piece.graph.ops],
         }
         for piece in pieces
@@ -128,3 +128,8 @@ def _describe(job: Job, graph: Graph, pieces: list[Any], places: Any) -> dict[st
         "outputs": outputs,
         "output_shapes": [t.shape for t in graph.outputs],
     }
+
+
+def _is_awkward(graph: Graph, host: Choice) -> bool:
+    """Only the plainest kernels take every shape, and a piece cannot change its backend in mid-run."""
+    return any(tensor.dynamic for tensor in graph.tensors()) or bool(host.backend.claim(graph, host.options))

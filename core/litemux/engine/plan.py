@@ -129,8 +129,7 @@ class Plan:
         if step.role == NUMPY:
             return Pool(lambda _: _numpy_runner(self.job, step), None, [None], limit)
         *others, last = self.job.fallbacks if step.role == "cpu" else [self.host(step)]
-        # Only the plainest kernels take every shape, and a piece cannot change its backend in mid-run.
-        for choice in () if step.dynamic else others:
+        for choice in () if step.is_awkward else others:
             try:
                 return self._start_on(choice, index, step, limit)
             except CompileError:

@@ -34,7 +34,7 @@ class Xnnpack(CpuBackend):
 
 def _magnifies(op: Op) -> bool:
     if op.type not in _PRODUCTS:
-        return False
+        return any(_magnifies(inner) for callee in op.callees for inner in callee.ops)
     data, weights, output = (
         t.quantization for t in (*(op.operands[at] for at in _PRODUCTS[op.type]), op.outputs[0])
     )
