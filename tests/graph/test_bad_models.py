@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as tflite
 import litemux
 from litemux.errors import LitemuxError, ModelError
 from litemux.graph import custom_options, limits
-from litemux.graph.ir import Graph, Op, Tensor, constant
+from litemux.graph.ir import Graph, Op, Quantization, Tensor, constant
 from litemux.graph.reader import read
 from litemux.testing import Builder, oracle
 
@@ -76,6 +76,15 @@ def test_an_op_that_would_crash_litert_is_refused(op, shape, second, output, mes
     x, y = Tensor("x", shape, np.dtype(np.uint8)), Tensor("y", shape, np.dtype(output))
     with pytest.raises(ModelError, match=message):
         litemux.load(Graph([x], [y], [Op(op, [x, constant("second", second)], [y])]).to_tflite(), "cpu")
+
+
+def test_a_product_with_empty_quantized_weights_is_refused():
+    x, y = (Tensor(name, (1, 1, 4), np.dtype(np.float32)) for name in "xy")
+    weights = constant(
+        "weights", np.ones((0, 4, 1), np.int8), Quantization(np.float32([1]), np.int64([0]), 0)
+    )
+    with pytest.raises(ModelError, match="by the empty int8"):
+        litemux.load(Graph([x], [y], [Op("BATCH_MATMUL", [x, weights], [y])]).to_tflite(), "cpu")
 
 
 def test_a_variable_that_changes_its_size_is_kept_from_xnnpack():

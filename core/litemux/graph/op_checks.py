@@ -86,6 +86,13 @@ def _same_arithmetic(op: Op) -> Iterator[str]:
         yield f"cannot make {y} from {x}"
 
 
+def _weights_to_widen(op: Op) -> Iterator[str]:
+    """The kernel for float data and 8-bit weights reads them even where there are none."""
+    x, weights = op.operands
+    if x.dtype != weights.dtype and not (weights.size or weights.dynamic):
+        yield f"cannot multiply {x.dtype} by the empty {weights.dtype}{list(weights.shape)}"
+
+
 def _softmax_scale(op: Op) -> Iterator[str]:
     x = op.operands[0]
     if x.dtype.itemsize == 1 and not op.options.get("beta", 1) * _scale(x) * 2**26 > 1:
@@ -229,6 +236,7 @@ for _check, _ops in {
     _has_scales: "QUANTIZE SQUARED_DIFFERENCE",
     _compared_scales: COMPARISONS,
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
+    _weights_to_widen: "BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
     _unpacked_size: "DENSIFY DEQUANTIZE",
     _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
