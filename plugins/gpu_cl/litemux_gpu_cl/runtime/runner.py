@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from litemux.plugin import Array, CompileError, Context, DeviceError, Graph, InputError, Timing
@@ -18,6 +17,7 @@ from litemux_gpu_cl.runtime.device_arrays import is_device_array, is_readable
 from litemux_gpu_cl.runtime.devices import describe, open_session, raising, translate
 from litemux_gpu_cl.runtime.executable import Executable
 from litemux_gpu_cl.runtime.launches import Launches
+from litemux_gpu_cl.runtime.spare_memory import SpareMemory
 
 log = logging.getLogger("litemux.gpu_cl")
 
@@ -28,7 +28,7 @@ MOST_STALLS = 3
 class OpenCLRunner:
     def __init__(self, graph: Graph, options: OpenCLOptions, context: Context) -> None:
         self._options = options
-        self._output_types = [(tensor.shape, tensor.dtype) for tensor in graph.outputs]
+        self._results = [SpareMemory(tensor.shape, tensor.dtype) for tensor in graph.outputs]
         self._stalls = 0
         self._batch_memory: BatchMemory | None = None
         self._on_device: dict[bool, Launches] = {}
@@ -59,7 +59,7 @@ class OpenCLRunner:
 
     def run_batch(self, inputs: Sequence[Array | Sequence[Array]]) -> Sequence[Array]:
         items = len(inputs[0])
-        outputs = [np.empty((items, *shape), dtype) for shape, dtype in self._output_types]
+        outputs = [memory.empty(items) for memory in self._results]
         self._fill_on_host(inputs, outputs, items)
         return outputs
 
