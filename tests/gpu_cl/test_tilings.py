@@ -10,6 +10,7 @@ from litemux_gpu_cl.compiler import choices
 from litemux_gpu_cl.compiler.assembly import Assembler
 from litemux_gpu_cl.compiler.target import Mode
 from litemux_gpu_cl.kernels import matmul
+from litemux_gpu_cl.kernels.matmul_tiling import THREAD_SHAPES, MatmulTiling
 from litemux_gpu_cl.runtime.compilers import Compilers
 from litemux_gpu_cl.runtime.local_memory import widened
 
@@ -57,6 +58,14 @@ def test_any_candidate_is_right(
     for kernel in (kernel for program in executable.programs for kernel in program.all_kernels()):
         used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, executable.session.device)
         assert used <= granted.local_bytes
+
+
+@pytest.mark.parametrize(("rows", "columns"), THREAD_SHAPES)
+def test_each_shape_of_worker_keeps_its_own_row_sums(run_checked, monkeypatch, rows, columns):
+    tiling = MatmulTiling(16, 16, 20, rows, columns, splits=1, buffers=1, passes=0, pixels=1)
+    monkeypatch.setattr(matmul, "ranked_tilings", lambda *_: [(1.0, tuple(tiling))])
+    b = Builder()
+    run_checked(b, b.conv(b.input((1, 6, 6, 72), "uint8"), 32), bound=0)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -52,13 +52,14 @@ for (uint first = {{ first }}; first < {{ slots }}; first += {{ together * strid
     bool wanted[{{ together }}];
     #pragma unroll
     for (uint i = 0; i < {{ together }}; i++) {
-        const uint slot = min(first + i * {{ stride }}, {{ slots - 1 }}u);
+        // Not `min`, which PoCL folds too late: it then mixes up the threads' copies of an 8-byte array.
+        const uint wanted_slot = first + i * {{ stride }}, slot = wanted_slot < {{ slots }} ? wanted_slot : {{ slots - 1 }};
         {{ caller() }}
         {{ locate_result() if not is_single }}
         {{ late }}
         values[i] = {{ store.value }};
         addresses[i] = {{ store.address }};
-        wanted[i] = slot == first + i * {{ stride }} && wanted_row == result_row && wanted_unit == result_unit;
+        wanted[i] = slot == wanted_slot && wanted_row == result_row && wanted_unit == result_unit;
     }
     #pragma unroll
     for (int i = 0; i < {{ together }}; i++)
