@@ -34,7 +34,8 @@ def made_up_op(rng, kinds=OPS):
             values = [rng.choice(NUMBERS) for _ in range(np.prod(own_shape, dtype=int))]
             with np.errstate(over="ignore"):
                 return constant("c", np.reshape(values, own_shape).astype(own_type), steps)
-        return Tensor("t", own_shape, np.dtype(own_type), quantization=steps)
+        bits = 4 if "8" in own_type and rng.random() < 0.2 else 0
+        return Tensor("t", own_shape, np.dtype(own_type), quantization=steps, bits=bits)
 
     def option(key, default):
         if "subgraph" in key:

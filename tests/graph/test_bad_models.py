@@ -87,6 +87,13 @@ def test_a_product_with_empty_quantized_weights_is_refused():
         litemux.load(Graph([x], [y], [Op("BATCH_MATMUL", [x, weights], [y])]).to_tflite(), "cpu")
 
 
+def test_a_reshape_into_packed_elements_is_refused():
+    x, y = Tensor("x", (8, 30), np.dtype(np.int8)), Tensor("y", (240,), np.dtype(np.int8), bits=4)
+    reshape = Op("RESHAPE", [x, constant("shape", np.int32([240]))], [y])
+    with pytest.raises(ModelError, match="number of bits"):
+        litemux.load(Graph([x], [y], [reshape]).to_tflite(), "cpu")
+
+
 def test_a_variable_that_changes_its_size_is_kept_from_xnnpack():
     handle = Tensor("handle", (), np.dtype([("resource", "i4")]))
     x, y = (Tensor(name, (64,), np.dtype(np.float32)) for name in "xy")

@@ -121,6 +121,12 @@ def _unpacked_size(op: Op) -> Iterator[str]:
         yield f"cannot unpack {list(x.shape)} into {list(y.shape)}"
 
 
+def _same_packing(op: Op) -> Iterator[str]:
+    """These ops copy their input's bytes, whether or not the output has room."""
+    if op.operands[0].bits != op.outputs[0].bits:
+        yield "cannot change the number of bits in an element"
+
+
 def _positive_size(op: Op) -> Iterator[str]:
     if (size := op.value(1)) is not None and size.min() <= 0:
         yield f"cannot resize to {size.tolist()}"
@@ -239,6 +245,7 @@ for _check, _ops in {
     _weights_to_widen: "BATCH_MATMUL",
     _softmax_scale: "SOFTMAX LOG_SOFTMAX",
     _unpacked_size: "DENSIFY DEQUANTIZE",
+    _same_packing: "RESHAPE SQUEEZE EXPAND_DIMS",
     _positive_size: "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     _diagonal_shape: "MATRIX_SET_DIAG",
     _diagonal_type: "MATRIX_DIAG MATRIX_SET_DIAG",
