@@ -1,5 +1,7 @@
 """Values and sizes that the conformance suite, which every backend must pass, leaves out."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -41,6 +43,18 @@ def test_bytes_are_paired_rightly_in_windows_of_any_shape(run_checked, dtype, ch
     x = b.input((1, 9, 8, channels), dtype)
     windows = [1, (1, 3), (3, 1), 2, (2, 3), (4, 5), 5, (8, 7)]
     run_checked(b, *(b.depthwise(x, window) for window in windows), bound=0)
+
+
+def test_int8_weights_with_a_zero_point_are_left_to_the_cpu(gpu):
+    b = Builder()
+    x = b.input((1, 5, 5, 8), "int8")
+    y = b.depthwise(b.op("ADD", x, x))
+    weights = b.ops[-1].inputs[1]
+    weights.quantization = replace(weights.quantization, zero_point=np.full(8, 5))
+    with litemux.load(b.tflite(y), gpu(min_partition_flops=0)) as model:
+        [found], [expected] = model.run(*b.inputs), run_reference(b.graph(y), b.inputs, kernels="builtin")
+        np.testing.assert_array_equal(found, expected)
+        assert "zero point" in model.report.ops[1].reason
 
 
 def test_logistic_follows_the_reference_where_that_takes_exp_for_it(run_checked):

@@ -33,6 +33,8 @@ class Product:
         self.bias = reshape(o.input(bias), (-1,)) if o.has(bias) and o.tensor(bias).size else None
         self.is_integer = self.data_tensor.dtype != FLOAT32
         self.data_zero = self.weights_zero = 0
+        if _ignores_zero_point(o, self.weights_tensor, self.is_integer):
+            raise Refusal("its int8 weights have a zero point, which TFLite does not allow")
         if self.is_integer:
             q.require_bytes(self.data_tensor, self.weights_tensor, o.output)
             if self.bias and self.bias.dtype != INT32:
@@ -84,6 +86,14 @@ class Product:
         mantissa = ((fraction * 2**53).astype(np.uint64) << np.uint64(11)).view(np.int64)
         steps = apply("scale_as_double({0}, {1}, {2})", sums, mantissa, (-exponent).astype(np.int32))
         return q.finish(steps, output, activation)
+
+
+def _ignores_zero_point(o: Operation, weights: Tensor, is_integer: bool) -> bool:
+    """Whether the reference would, as it takes the weights for symmetric."""
+    steps = weights.quantization
+    if weights.dtype != np.int8 or steps is None or steps.block_size or not steps.zero_point.any():
+        return False
+    return not (is_integer and steps.scale.size == 1 and o.op.type in ("FULLY_CONNECTED", "BATCH_MATMUL"))
 
 
 def _channel_scales(weights: Tensor) -> Array:
