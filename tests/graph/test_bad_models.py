@@ -14,6 +14,7 @@ from litemux.graph import custom_options, limits
 from litemux.graph.ir import Graph, Op, Quantization, Tensor, constant
 from litemux.graph.reader import read
 from litemux.testing import Builder, oracle
+from litemux_xnnpack import Xnnpack
 
 
 def damaged(damage):
@@ -127,6 +128,20 @@ def test_such_a_product_is_also_kept_from_xnnpack_as_a_devices_fallback():
     with litemux.load(b.tflite(y), {"name": "gpu_cl", "cpu_ops": ["ADD", "CONV_2D"]}) as model:
         assert model.run(*b.inputs)[0].shape == y.shape
         assert [op.backend for op in model.report.ops] == ["gpu_cl", "cpu", "cpu"]
+
+
+def test_such_a_product_is_found_in_deep_branches_that_share_their_bodies():
+    b = Builder()
+    x = b.input((1, 5, 5, 4), "int8")
+    ys = [b.conv(x, 1, 3), b.conv(x, 1, 3)]
+    ys[1].quantization = replace(ys[1].quantization, scale=np.float32([1e-8]))
+    for y, is_refused in zip(ys, (False, True), strict=True):
+        graph = Graph([Tensor("choice", (1,), np.dtype(bool)), x], [y], b.ops).pruned()
+        for _ in range(40):
+            inputs, output = [replace(tensor) for tensor in graph.inputs], replace(y)
+            branches = {"then_subgraph_index": graph, "else_subgraph_index": graph}
+            graph = Graph(inputs, [output], [Op("IF", [inputs[0], *inputs], [output], branches)])
+        assert bool(Xnnpack().claim(graph, Xnnpack.Options())) == is_refused
 
 
 def test_a_sound_gather_and_scatter_of_stablehlo_pass_their_checks():

@@ -131,5 +131,5 @@ def _describe(job: Job, graph: Graph, pieces: list[Any], places: Any) -> dict[st
 
 
 def _is_awkward(graph: Graph, host: Choice) -> bool:
-    """Only the plainest kernels take every shape, and a piece cannot change its backend in mid-run."""
+    """Only the plainest kernels take every op and shape, and a piece has one backend for good."""
     return any(tensor.dynamic for tensor in graph.tensors()) or bool(host.backend.claim(graph, host.options))

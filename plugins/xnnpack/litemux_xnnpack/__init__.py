@@ -22,7 +22,11 @@ class Xnnpack(CpuBackend):
 
     def claim(self, graph: Graph, options: XnnpackOptions) -> dict[Op, str]:
         """XNNPACK takes these ops and then fails to create them, after which it frees memory twice."""
-        return {op: "its scales are too far apart for XNNPACK" for op in graph.ops if _magnifies(op)}
+        return {
+            op: "its scales are too far apart for XNNPACK"
+            for op in graph.ops
+            if _magnifies(op) or any(_magnifies(inner) for body in op.callees for inner in body.all_ops())
+        }
 
     def compile(self, graph: Graph, options: XnnpackOptions, context: Context) -> LiteRTRunner:
         if graph.stateful and _resizes_a_variable(graph):
@@ -34,7 +38,7 @@ class Xnnpack(CpuBackend):
 
 def _magnifies(op: Op) -> bool:
     if op.type not in _PRODUCTS:
-        return any(_magnifies(inner) for callee in op.callees for inner in callee.ops)
+        return False
     data, weights, output = (
         t.quantization for t in (*(op.operands[at] for at in _PRODUCTS[op.type]), op.outputs[0])
     )
