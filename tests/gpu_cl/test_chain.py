@@ -62,6 +62,15 @@ def test_outputs_stay_the_callers_however_many_are_kept(load, caplog):
     assert {op for timing in timings for op in timing.ops} == {0, 1}
 
 
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("uint8", 0)])
+def test_a_product_that_prepares_while_it_waits(run_checked, executables, dtype, bound):
+    b = Builder()
+    x = b.input((1, 5, 5, 12), dtype)
+    run_checked(b, b.op("ADD", x, b.conv(b.depthwise(x), 12)), bound=bound)
+    assert executables[-1].plan.chain_groups
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_has_its_own_copy_of_an_output(load):
     with load() as model:

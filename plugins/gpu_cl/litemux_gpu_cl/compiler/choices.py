@@ -22,8 +22,8 @@ Choice = tuple[Tiling, ...]
 SMALLEST_HALF_TENSOR = 4096
 ELEMENT_WORK = 25  # operations that take as long as moving one element
 GRAIN = 4
-# Measured on an H200: a shorter layer never gained from being parted, and the estimates err by these factors.
-STEPS_WORTH_PARTING, PARTED_IN_A_CHAIN, PARTED_AS_LAUNCHES = 5, 0.86, 1.0
+# Measured on an H200: a shorter layer never gained from being parted, and a chain's estimates err this much.
+STEPS_WORTH_PARTING, PARTED_IN_A_CHAIN = 5, 0.86
 
 
 def storage_type(node: Node, mode: Mode) -> DType:
@@ -72,7 +72,7 @@ class LayerChoices:
             pairs = [(operand[0], other) for other in product] + [
                 (other, product[0]) for other in operand[1:]
             ]
-            bias = PARTED_IN_A_CHAIN if self.scope.mode.chained else PARTED_AS_LAUNCHES
+            bias = PARTED_IN_A_CHAIN if self.scope.mode.chained else 1
             ranked += [(bias * (first[0] + second[0]), (first[1], second[1])) for first, second in pairs]
         return {choice: cycles for cycles, choice in sorted(ranked)}
 

@@ -62,6 +62,11 @@ class Line(NamedTuple):
     type: str
     expression: str
 
+    @property
+    def is_load(self) -> bool:
+        """Each load must be a line of its own, or it could be moved ahead of a chain's wait."""
+        return self.expression[0] == "*"
+
 
 class Store(NamedTuple):
     type: str
@@ -173,7 +178,7 @@ class Block:
             )
         scalar = STORED_TYPES[dtype]
         c_type = vector_type(scalar, len(values))
-        if len(values) % 4 == 0 and all((value, dtype) in self.unsaturated for value in values):
+        if len(values) % 4 == 0 and self._are_saturated(values, dtype):
             return Store(c_type, address, f"as_{c_type}({self.words(values, dtype)})")
         parts = ", ".join(f"to_half({v})" if dtype == FLOAT16 else f"({scalar}){v}" for v in values)
         return Store(c_type, address, f"({c_type})({parts})")
@@ -182,11 +187,14 @@ class Block:
         """The values as `dtype`, packed into a vector of 32-bit words."""
         count = 4 // dtype.itemsize
         pack = {1: "as_uint", 2: "pack_halves", 4: "pack_bytes"}[count]
-        if all((value, dtype) in self.unsaturated for value in values):
+        if self._are_saturated(values, dtype):
             pack = f"pack_saturated_{STORED_TYPES[dtype]}"
             values = [self.unsaturated[value, dtype] for value in values]
         words = [f"{pack}({', '.join(values[at : at + count])})" for at in range(0, len(values), count)]
         return f"({vector_type('uint', len(words))})({', '.join(words)})"
+
+    def _are_saturated(self, values: Sequence[str], dtype: DType) -> bool:
+        return all((value, dtype) in self.unsaturated for value in values)
 
     def byte_words(self, values: Sequence[str]) -> tuple[Sequence[str], int]:
         """For each byte a word that holds it, and its place in all of those."""
@@ -219,7 +227,7 @@ class Block:
         return found
 
     def loading(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if self.lines[name].expression[0] == "*"]
+        return [name for name in names if self.lines[name].is_load]
 
     def ahead(self, statements: Sequence[str], is_wanted: bool) -> tuple[list[str], list[str]]:
         """Return the code that needs neither memory nor the anchor's `sum`, and the other lines' names."""

@@ -73,7 +73,7 @@ class Map(Node):
     compute: Callable[[Cursor, Coordinates], str]
     taps: int = 1
     weight: int = 1
-    tap_operations: int = 1
+    tap_operations: int = 1  # that a profile counts for each tap
     is_elementwise: bool = False
 
     def is_aligned(self, operand: Node) -> bool:

@@ -82,9 +82,9 @@ class Work(NamedTuple):
 
     @classmethod
     def of(cls, block: Block, results: Sequence[str]) -> Work:
-        texts = [block.lines[name].expression for name in block.needed(results)]
-        loads = sum(text[0] == "*" for text in texts)
-        rest = sum(1 + 2 * text.count("(") for text in texts if text[0] != "*")
+        lines = [block.lines[name] for name in block.needed(results)]
+        loads = sum(line.is_load for line in lines)
+        rest = sum(1 + 2 * line.expression.count("(") for line in lines if not line.is_load)
         return cls(rest + 3 * loads + 4, loads)
 
 

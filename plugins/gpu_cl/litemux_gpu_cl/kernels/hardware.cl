@@ -34,7 +34,7 @@ INLINE int zip_{{ side }}(int a, int b) {
     __asm__("prmt.b32 %0, %0, %1, {{ order }};" : "+r"(a) : "r"(b));
     return a;
 {% else %}
-    return as_int((uchar4)(as_uchar4(a).{{ side }}, as_uchar4(b).{{ side }}).xzyw);
+    return as_int(((uchar4)(as_uchar4(a).{{ side }}, as_uchar4(b).{{ side }})).xzyw);
 {% endif %}
 }
 {% for name, type in bytes.items() %}

@@ -11,7 +11,7 @@ from litemux_gpu_cl.kernels.matmul_tiling import WARP, MatmulTiling, Problem, le
 MOST_CANDIDATES, MOST_OF_ONE_SHAPE = 60, 4
 # Of a typical compute unit, and of a thread besides its sums.
 UNIT_REGISTERS, UNIT_LOCAL_WORDS, OTHER_REGISTERS = 65536, 48 * 1024, 56
-# How much each feature counts (in a chain, as a launch): a least-squares fit to measurements on an H200.
+# How much each feature counts (in a chain, as a launch): from a fit to measurements on an H200.
 WEIGHTS = {
     "tile": (2.9, 1.0),
     "stage_latency": (0.5, 0.33),

@@ -38,6 +38,7 @@ KERNEL chain{{ loop.index0 }}(__global uint *arena, const __global uint *restric
              __global int *gates, __global int *next_gates, __global uint *stamps, int rescue) {
     {{ scratch(functions.values()|map(attribute="local_words")|max) }}
     // An address that the compiler cannot foresee stays in a register, where a known one is looked up again and again.
+    // `rescue` is 0 or 1, so nothing is added.
     __local uint *shared = (__local uint *)(scratch + rescue / 2);
     const int group = get_group_id(0);
     if (rescue && !(inbox[STALL_WORD] | outbox[STALL_WORD])) return;
