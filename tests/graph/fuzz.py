@@ -5,6 +5,7 @@ Each runs in a forked child with bounded time and memory. Anything but a result 
 
 import argparse
 import contextlib
+import math
 import os
 import random
 import resource
@@ -53,19 +54,22 @@ def change_shape(rng, model, graph):
     tensor.shape = changed(rng, tensor.shape)
 
 
+def constants(model, graph):
+    buffers = {tensor: model.buffers[tensor.buffer].data for tensor in graph.tensors}
+    return [tensor for tensor, data in buffers.items() if data is not None and len(data)]
+
+
 def resize_constant(rng, model, graph):
     """Another shape with a buffer to match, so that only the op can object."""
-    tensor = rng.choice([t for t in graph.tensors if t.buffer] or graph.tensors)
-    item = len(model.buffers[tensor.buffer].data) // np.prod(tensor.shape, dtype=int) if tensor.buffer else 0
-    tensor.shape = changed(rng, tensor.shape, [0, 1, 2, 3, 9])
-    if item:
-        size = item * np.prod(tensor.shape, dtype=int)
-        model.buffers[tensor.buffer].data = np.resize(model.buffers[tensor.buffer].data, size)
+    if tensors := constants(model, graph):
+        buffer = model.buffers[(tensor := rng.choice(tensors)).buffer]
+        item = len(buffer.data) // math.prod([] if tensor.shape is None else tensor.shape.tolist())
+        tensor.shape = changed(rng, tensor.shape, [0, 1, 2, 3, 9])
+        buffer.data = np.resize(buffer.data, item * math.prod(tensor.shape))
 
 
 def change_constant(rng, model, graph):
-    integers = [t for t in graph.tensors if t.buffer and t.type == tflite.TensorType.INT32]
-    if integers:
+    if integers := [t for t in constants(model, graph) if t.type == tflite.TensorType.INT32]:
         buffer = model.buffers[rng.choice(integers).buffer]
         buffer.data = buffer.data.copy()
         buffer.data.view(np.int32)[rng.randrange(buffer.data.size // 4)] = rng.choice(NUMBERS)
@@ -73,6 +77,14 @@ def change_constant(rng, model, graph):
 
 def change_type(rng, model, graph):
     rng.choice(graph.tensors).type = rng.randrange(24)
+
+
+def change_computed_types(rng, model, graph):
+    """All at once, so that they still agree with each other."""
+    code, fixed = rng.randrange(24), constants(model, graph)
+    for tensor in graph.tensors:
+        if tensor not in fixed:
+            tensor.type = code
 
 
 def change_quantization(rng, model, graph):
@@ -112,7 +124,7 @@ def change_option(rng, model, graph):
 
 
 CHANGES = [change_shape, resize_constant, change_constant, change_type, change_quantization, change_wiring]
-CHANGES += [change_shape, change_op, change_option]
+CHANGES += [change_shape, change_computed_types, change_op, change_option]
 
 
 def mutant(seed, paths=()):
@@ -135,16 +147,18 @@ def mutant(seed, paths=()):
 
 
 def mutate(rng, name, data):
-    if rng.random() < 0.15:
+    model = tflite.ModelT.InitFromPackedBuf(data)
+    graphs = [graph for graph in model.subgraphs if graph.operators]
+    if rng.random() < 0.15 or not graphs:
         garbled = bytearray(data)
         for _ in range(rng.randint(1, 4)):
             garbled[rng.randrange(min(len(data), 1500))] = rng.choice([0, 255, rng.randrange(256)])
         return f"bytes of {name}", bytes(garbled[: rng.choice([None, None, rng.randrange(len(data))])])
-    model, change = tflite.ModelT.InitFromPackedBuf(data), rng.choice(CHANGES)
+    change = rng.choice(CHANGES)
+    change(rng, model, rng.choice(graphs))
     try:
-        change(rng, model, rng.choice(model.subgraphs))
         return f"{change.__name__} of {name}", pack(model)
-    except (TypeError, IndexError, ValueError):  # there is nothing to change, or the value does not fit
+    except TypeError:  # the value does not fit its field
         return name, data
 
 

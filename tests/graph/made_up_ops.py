@@ -15,6 +15,7 @@ NUMBERS = [0, 0, 1, 1, 1, 2, 2, 3, -1, 9, 1 << 20]
 def made_up_op(rng, kinds=OPS):
     """Return the op's name and the model. Operands resemble each other, so as to pass the first checks."""
     name, shape, dtype = rng.choice(kinds), any_shape(rng), rng.choice(TYPES)
+    share_scaled = rng.choice([1, 1, 1, 0.7, 0])
 
     def tensor(is_first=False, may_be_constant=True):
         like = 0 if is_first else rng.random()
@@ -25,11 +26,8 @@ def made_up_op(rng, kinds=OPS):
             own_type = rng.choice(["int32", "int32", "int64", dtype])
         else:
             own_shape, own_type = any_shape(rng), rng.choice([dtype, rng.choice(TYPES)])
-        steps = (
-            Quantization(np.float32([0.5]), np.int64([0]), 0)
-            if "8" in own_type or own_type == "int16"
-            else None
-        )
+        is_scaled = own_type in ("int8", "uint8", "int16") and rng.random() < share_scaled
+        steps = Quantization(np.float32([0.5]), np.int64([0]), 0) if is_scaled else None
         if may_be_constant and rng.random() < (0.1 if is_first else 0.6):
             values = [rng.choice(NUMBERS) for _ in range(np.prod(own_shape, dtype=int))]
             with np.errstate(over="ignore"):

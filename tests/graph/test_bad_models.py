@@ -79,6 +79,13 @@ def test_an_op_that_would_crash_litert_is_refused(op, shape, second, output, mes
         litemux.load(Graph([x], [y], [Op(op, [x, constant("second", second)], [y])]).to_tflite(), "cpu")
 
 
+@pytest.mark.parametrize(("op", "operands"), [("LOG", 1), ("RSQRT", 1), ("SQRT", 1), ("SUB", 2)])
+def test_16_bit_arithmetic_without_scales_is_refused(op, operands):
+    x, y = (Tensor(name, (4,), np.dtype(np.int16)) for name in "xy")
+    with pytest.raises(ModelError, match="scale"):
+        litemux.load(Graph([x], [y], [Op(op, [x] * operands, [y])]).to_tflite(), "cpu")
+
+
 def test_a_product_with_empty_quantized_weights_is_refused():
     x, y = (Tensor(name, (1, 1, 4), np.dtype(np.float32)) for name in "xy")
     weights = constant(

@@ -62,7 +62,8 @@ def _is_narrow_integer(tensor: Tensor) -> bool:
 def _sum_scales(op: Op) -> Iterator[str]:
     a, b, out = map(_scale, (*op.operands, *op.outputs))
     dtype = op.outputs[0].dtype
-    if _is_narrow_integer(op.outputs[0]) and (dtype.itemsize == 1 or a or b or out):
+    adds_plain_int16 = op.type == "ADD" and dtype.itemsize == 2 and not (a or b or out)
+    if _is_narrow_integer(op.outputs[0]) and not adds_plain_int16:
         headroom = 2 ** (19 if dtype.itemsize == 1 else 14)
         if min(a, b) <= 0 or max(a, b) >= headroom * out:
             yield f"cannot work with the scales {a}, {b} and {out}"
@@ -239,7 +240,7 @@ def _one_per_axis(op: Op) -> Iterator[str]:
 _CHECKS: dict[str, list[Callable[[Op], Iterator[str]]]] = {}
 for _check, _ops in {
     _sum_scales: "ADD SUB",
-    _has_scales: "QUANTIZE SQUARED_DIFFERENCE",
+    _has_scales: "QUANTIZE SQUARED_DIFFERENCE LOG RSQRT SQRT",
     _compared_scales: COMPARISONS,
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
     _weights_to_widen: "BATCH_MATMUL",
