@@ -15,7 +15,7 @@ from litemux_gpu_cl.runtime.host_memory import HostBlock, Lender, is_pinned
 from litemux_gpu_cl.runtime.launches import Copy, Launches, copy_items
 
 # One thread copies about a tenth of what the bus carries.
-MOST_LANES, MOST_THREADS, SMALLEST_PIECE, LARGEST_PIECE = 6, 12, 1 << 20, 8 << 20
+MOST_LANES, MOST_THREADS, SMALLEST_PIECE, LARGEST_PIECE = 8, 12, 1 << 20, 8 << 20
 MOST_ITEMS, CHUNK_TRANSFER_BYTES, CHUNK_ARENA_BYTES = 1024, 64 << 20, 1 << 30
 MANY_LAUNCHES = 64  # with which the host takes longer to launch a chunk than to copy it, unless it is doubled
 MEMORY_SHARE = 4
