@@ -27,7 +27,7 @@ def made_up_op(rng, kinds=OPS):
         else:
             own_shape, own_type = any_shape(rng), rng.choice([dtype, rng.choice(TYPES)])
         is_scaled = own_type in ("int8", "uint8", "int16") and rng.random() < share_scaled
-        steps = Quantization(np.float32([0.5]), np.int64([0]), 0) if is_scaled else None
+        steps = any_steps(rng, own_shape) if is_scaled else None
         if may_be_constant and rng.random() < (0.1 if is_first else 0.6):
             values = [rng.choice(NUMBERS) for _ in range(np.prod(own_shape, dtype=int))]
             with np.errstate(over="ignore"):
@@ -53,6 +53,12 @@ def made_up_op(rng, kinds=OPS):
     options = {key: option(key, default) for key, default in schema.default_options(name).items()}
     fed = [operand for operand in inputs if operand and operand.data is None]
     return name, Graph(fed, outputs, [Op(name, inputs, outputs, options)])
+
+
+def any_steps(rng, shape):
+    count = max(shape[0], 1) if shape and rng.random() < 0.1 else 1
+    scale = rng.choice([0, 1e-30, 3, 1e30]) if rng.random() < 0.2 else 0.5
+    return Quantization(np.full(count, scale, np.float32), np.zeros(count, np.int64), 0)
 
 
 def any_shape(rng):

@@ -86,6 +86,35 @@ def test_16_bit_arithmetic_without_scales_is_refused(op, operands):
         litemux.load(Graph([x], [y], [Op(op, [x] * operands, [y])]).to_tflite(), "cpu")
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "output", "scales"),
+    [
+        ("ADD", "int16", "int16", [0.5] * 4),
+        ("ADD", "int16", "int16", [0]),
+        ("LESS", "int16", "bool", [0.5] * 4),
+        ("EQUAL", "int16", "bool", [0]),
+        ("SQUARED_DIFFERENCE", "int8", "int8", [0.5] * 4),
+        ("SQUARED_DIFFERENCE", "int8", "int8", [4096]),
+    ],
+)
+def test_scales_on_which_litert_aborts_are_refused(op, dtype, output, scales):
+    steps = Quantization(np.float32(scales), np.zeros(len(scales), np.int64), 0)
+    x = Tensor("x", (4,), np.dtype(dtype), quantization=steps)
+    y = Tensor("y", (4,), np.dtype(output), quantization=steps if output == dtype else None)
+    with pytest.raises(ModelError, match="scale"):
+        litemux.load(Graph([x], [y], [Op(op, [x, x], [y])]).to_tflite(), "cpu")
+
+
+@pytest.mark.parametrize(
+    "order", [constant("order", np.int32([])), Tensor("order", (0,), np.dtype(np.int32))]
+)
+def test_a_transpose_of_no_axes_is_refused(order):
+    x, y = (Tensor(name, (), np.dtype(np.float32)) for name in "xy")
+    inputs = [x, order] if order.data is None else [x]
+    with pytest.raises(ModelError, match="no axes"):
+        litemux.load(Graph(inputs, [y], [Op("TRANSPOSE", [x, order], [y])]).to_tflite(), "cpu")
+
+
 def test_a_product_with_empty_quantized_weights_is_refused():
     x, y = (Tensor(name, (1, 1, 4), np.dtype(np.float32)) for name in "xy")
     weights = constant(

@@ -60,12 +60,12 @@ def _is_narrow_integer(tensor: Tensor) -> bool:
 
 
 def _sum_scales(op: Op) -> Iterator[str]:
-    a, b, out = map(_scale, (*op.operands, *op.outputs))
-    dtype = op.outputs[0].dtype
-    adds_plain_int16 = op.type == "ADD" and dtype.itemsize == 2 and not (a or b or out)
+    tensors, dtype = (*op.operands, *op.outputs), op.outputs[0].dtype
+    a, b, out = map(_scale, tensors)
+    adds_plain_int16 = op.type == "ADD" and dtype.itemsize == 2 and not any(t.quantization for t in tensors)
     if _is_narrow_integer(op.outputs[0]) and not adds_plain_int16:
-        headroom = 2 ** (19 if dtype.itemsize == 1 else 14)
-        if min(a, b) <= 0 or max(a, b) >= headroom * out:
+        power, bits = (2, 12) if op.type == "SQUARED_DIFFERENCE" else (1, 19 if dtype.itemsize == 1 else 14)
+        if min(a, b) <= 0 or max(a, b) ** power >= 2**bits * out:
             yield f"cannot work with the scales {a}, {b} and {out}"
 
 
@@ -77,8 +77,11 @@ def _has_scales(op: Op) -> Iterator[str]:
 
 
 def _compared_scales(op: Op) -> Iterator[str]:
-    if op.operands[0].dtype.name in ("int8", "uint8") and not all(0 < _scale(t) < 1 for t in op.operands):
+    x = op.operands[0]
+    if x.dtype.name in ("int8", "uint8") and not all(0 < _scale(t) < 1 for t in op.operands):
         yield "can only compare 8-bit tensors whose scales lie between 0 and 1"
+    if x.dtype.name == "int16" and x.quantization and not all(map(_scale, op.operands)):
+        yield "needs one positive scale for each input"
 
 
 def _same_arithmetic(op: Op) -> Iterator[str]:
@@ -205,9 +208,16 @@ def _declared_rank(op: Op) -> Iterator[str]:
     if op.type == "RESHAPE":
         contradicts = listed.size > _XNNPACK_RANK and listed.size != y
     else:
-        contradicts = not listed.size or (x > 0 and y > 0 and listed.size not in (x, y))
+        contradicts = x > 0 and y > 0 and listed.size not in (x, y)
     if contradicts:
         yield f"cannot list {listed.size} axes for tensors of rank {x} and {y}"
+
+
+def _some_axis(op: Op) -> Iterator[str]:
+    """Whether or not the order is a constant."""
+    order = op.operands[1]
+    if not (order.size or order.dynamic):
+        yield "has no axes to put in order"
 
 
 def _shifted_sum(op: Op) -> Iterator[str]:
@@ -239,8 +249,8 @@ def _one_per_axis(op: Op) -> Iterator[str]:
 
 _CHECKS: dict[str, list[Callable[[Op], Iterator[str]]]] = {}
 for _check, _ops in {
-    _sum_scales: "ADD SUB",
-    _has_scales: "QUANTIZE SQUARED_DIFFERENCE LOG RSQRT SQRT",
+    _sum_scales: "ADD SUB SQUARED_DIFFERENCE",
+    _has_scales: "QUANTIZE LOG RSQRT SQRT",
     _compared_scales: COMPARISONS,
     _same_arithmetic: "SOFTMAX LOG_SOFTMAX BATCH_MATMUL SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
     _weights_to_widen: "BATCH_MATMUL",
@@ -255,6 +265,7 @@ for _check, _ops in {
     _state_type: "SVDF RNN UNIDIRECTIONAL_SEQUENCE_RNN",
     _lstm_operands: "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM",
     _declared_rank: "RESHAPE TRANSPOSE",
+    _some_axis: "TRANSPOSE",
     _shifted_sum: "ADD",
     _sequence_lengths: "REVERSE_SEQUENCE",
     _radius: "LOCAL_RESPONSE_NORMALIZATION",
